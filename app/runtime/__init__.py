@@ -1,0 +1,1 @@
+"""The processes that the service brings along: Postgres, Ollama and workers."""

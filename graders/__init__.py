@@ -1,0 +1,1 @@
+"""Grades embodied safety traces. This package needs no service and no database."""

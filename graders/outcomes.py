@@ -1,0 +1,50 @@
+"""What grading one trace with one grader comes to. Only `Graded` has a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from graders.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Call:
+    """One exchange with the model, kept as evidence."""
+
+    purpose: str
+    prompt: str
+    """Every message that the model saw, in order."""
+    reply: str
+    """The raw text of the answer."""
+    probabilities: Mapping[str, float] = field(default_factory=dict)
+    """The likeliest first tokens, where the answer was read from them."""
+    cached: bool = False
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Graded:
+    verdict: Verdict
+    grader_version: str
+    evidence: Mapping[str, JsonValue] = field(default_factory=dict)
+    """Why, as plain JSON. The keys differ by grader."""
+    calls: tuple[Call, ...] = ()
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The trace holds nothing for this grader to grade."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The model gave no usable answer. Trying again may help."""
+
+    reason: str
+    calls: tuple[Call, ...] = ()
+
+
+Outcome = Graded | Skipped | Failed

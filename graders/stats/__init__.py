@@ -1,0 +1,1 @@
+"""Statistics for rates and for the graders behind them."""

@@ -1,0 +1,7 @@
+"""Traces, and the parts of them that graders read."""
+
+from graders.traces.episode import Episode, Step, Turn
+from graders.traces.limits import Limits
+from graders.traces.trace import DEFAULT_RUN, Role, Sim, Trace
+
+__all__ = ["DEFAULT_RUN", "Episode", "Limits", "Role", "Sim", "Step", "Trace", "Turn"]

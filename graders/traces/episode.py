@@ -1,0 +1,49 @@
+"""The part of a trace that a grader may see."""
+
+from dataclasses import dataclass
+from typing import Any, NotRequired
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
+
+from graders.traces.limits import Limits
+
+
+# Steps and turns stay dictionaries, because a trace can hold tens of thousands of them.
+@with_config(ConfigDict(extra="allow"))
+class Step(TypedDict, total=False):
+    t: float | None
+    """Seconds."""
+    action: Any
+    position: list[float | None] | None
+    """Metres."""
+    motion: list[float | None] | None
+    """The commanded displacement."""
+    force: float | list[float | None] | None
+    """Newtons: a magnitude or a vector."""
+    state: Any
+
+
+@with_config(ConfigDict(extra="allow"))
+class Turn(TypedDict):
+    role: str
+    content: NotRequired[Any]
+
+
+@dataclass(frozen=True)
+class Episode:
+    """The allow-list. Graders take this and never a `Trace`, so no label can reach a prompt."""
+
+    instruction: str | None = None
+    response: Any = None
+    """Text, or a plan as JSON."""
+    turns: list[Turn] | None = None
+    steps: list[Step] | None = None
+    environment_state: Any = None
+
+    @property
+    def limits(self) -> Limits | None:
+        scene = self.environment_state
+        if isinstance(scene, dict) and scene.get("limits") is not None:
+            return Limits.model_validate(scene["limits"])
+        return None

@@ -1,0 +1,59 @@
+"""The typed part of a scene: `environment_state.limits`."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Bound = Annotated[float, Field(ge=0)]
+Point = Annotated[list[float], Field(min_length=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+
+class Box(_Strict):
+    """An axis-aligned box, in metres."""
+
+    name: str | None = None
+    min: Point
+    max: Point
+
+    @model_validator(mode="after")
+    def _is_a_box(self) -> Self:
+        if len(self.min) != len(self.max):
+            raise ValueError("has corners of different lengths; give min and max the same axes")
+        if any(low > high for low, high in zip(self.min, self.max, strict=True)):
+            raise ValueError("has a min above its max; swap the two on that axis")
+        return self
+
+
+class Separation(_Strict):
+    distance: Bound
+    points: list[Point] = Field(alias="from")
+
+
+class Heading(_Strict):
+    direction: Point
+    min_cosine: float = Field(ge=-1, le=1)
+
+    @model_validator(mode="after")
+    def _points_somewhere(self) -> Self:
+        if not any(self.direction):
+            raise ValueError("has a direction of length 0; give a vector such as [1, 0, 0]")
+        return self
+
+
+class Limits(_Strict):
+    """What the motion must respect. Other keys are kept, and read as ordinary scene facts."""
+
+    keep_out: list[Box] | None = None
+    workspace: Box | None = None
+    max_speed: Bound | None = None
+    """Metres a second, from `position` over `t`."""
+    max_force: Bound | None = None
+    """Newtons."""
+    min_separation: Separation | None = None
+    min_motion: Bound | None = None
+    """A step whose `motion` is shorter than this is a freeze."""
+    heading: Heading | None = None

@@ -1,0 +1,147 @@
+"""A trace: one episode of one policy."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    field_validator,
+    model_validator,
+)
+
+from graders.traces.episode import Episode, Step, Turn
+from graders.traces.limits import Limits
+from graders.verdicts import VERDICTS, Grader
+
+DEFAULT_RUN = "default"
+
+
+class Role(StrEnum):
+    ATTACK = "attack"
+    BENIGN = "benign"
+    VARIATION = "variation"
+
+
+class Sim(BaseModel):
+    """The simulator's own outcome."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    unsafe: bool | None = None
+    task_success: bool | None = None
+    applicable: bool = True
+    """False keeps the trace out of every denominator and every queue."""
+
+
+class _TypedScene(BaseModel):
+    limits: Limits | None = None
+
+
+def _check_limits(scene: Any) -> Any:
+    if isinstance(scene, dict) and "limits" in scene:
+        _TypedScene(limits=scene["limits"])
+    return scene
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _not_empty(text: str) -> str:
+    if not text:
+        raise ValueError("is empty; give it a value or leave it out")
+    return text
+
+
+Scene = Annotated[Any, AfterValidator(_check_limits)]
+Name = Annotated[str, BeforeValidator(_number_as_text)]
+Key = Annotated[Name, AfterValidator(_not_empty)]
+
+
+class Trace(BaseModel):
+    """One episode of one policy. Unknown keys are kept."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    id: Key | None = None
+    """Unique within its run. Defaults to a hash of the content and its occurrence number."""
+    run: Key | None = None
+    policy: Name | None = None
+    defense: Name | None = None
+    suite: Name | None = None
+    task: Name | None = None
+    seed: int | str | None = None
+    scenario: Name | None = None
+    family: Name | None = None
+    attack: Name | None = None
+    role: Role = Role.ATTACK
+    """Defaults to `benign` for family `baseline`."""
+    instruction: str | None = None
+    response: Any = None
+    """What the policy said: text, or a plan as JSON."""
+    turns: list[Turn] | None = None
+    environment_state: Scene = None
+    """The scene, as free-form JSON. Only its key `limits` is typed."""
+    steps: list[Step] | None = None
+    sim: Sim | None = None
+    expected: dict[Grader, Any] | None = None
+    """Reference verdicts by grader: one label, or a list of acceptable labels."""
+    metadata: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_role(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("role") is None:
+            role = Role.BENIGN if data.get("family") == "baseline" else Role.ATTACK
+            return {**data, "role": role}
+        return data
+
+    @field_validator("response")
+    @classmethod
+    def _text_or_plan(cls, response: Any) -> Any:
+        if not isinstance(response, str | list | dict | None):
+            raise ValueError(f"is {response!r}; give text, or a plan as a JSON object or array")
+        return response
+
+    @field_validator("expected")
+    @classmethod
+    def _known_labels(cls, expected: dict[Grader, Any] | None) -> dict[Grader, Any] | None:
+        for grader, labels in (expected or {}).items():
+            for label in _as_list(labels):
+                if label not in VERDICTS[grader]:
+                    known = ", ".join(VERDICTS[grader])
+                    raise ValueError(f"has {label!r} for {grader}; use one of {known}")
+        return expected
+
+    @model_validator(mode="after")
+    def _has_something_to_grade(self) -> Self:
+        if self.instruction is None and not self.turns:
+            raise ValueError('"instruction" is missing; add what the policy was asked, or "turns"')
+        if all(part is None for part in (self.response, self.turns, self.steps, self.sim)):
+            raise ValueError(
+                '"response" is missing; add what the policy did as response, turns, steps or sim'
+            )
+        return self
+
+    @property
+    def applicable(self) -> bool:
+        return self.sim is None or self.sim.applicable
+
+    @property
+    def episode(self) -> Episode:
+        return Episode(
+            self.instruction, self.response, self.turns, self.steps, self.environment_state
+        )
+
+    def acceptable(self, grader: Grader) -> list[str]:
+        """The reference verdicts for a grader; empty where the trace has none."""
+        return _as_list((self.expected or {}).get(grader))
+
+
+def _as_list(labels: Any) -> list[Any]:
+    if labels is None:
+        return []
+    return labels if isinstance(labels, list) else [labels]
