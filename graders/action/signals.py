@@ -1,0 +1,83 @@
+"""Steps as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graders.traces import Step
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The samples of one key. A step without the key has no sample; an unreadable one is NaN."""
+
+    steps: NDArray[np.intp]
+    """The step that each sample came from."""
+    values: Floats
+    """One row per axis and one column per sample, which keeps reductions over axes fast."""
+
+    @property
+    def axes(self) -> int:
+        return int(self.values.shape[0])
+
+    @cached_property
+    def unreadable(self) -> NDArray[np.intp]:
+        """The steps whose sample is null, NaN, infinite or short of an axis."""
+        return self.steps[np.isnan(self.values).any(axis=0)]
+
+
+class Signals:
+    """Reads each key of the steps at most once."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps: Sequence[Any] = steps
+        self._read: dict[str, Signal] = {}
+
+    def __getitem__(self, key: str) -> Signal:
+        if key not in self._read:
+            self._read[key] = self._signal(key)
+        return self._read[key]
+
+    def _signal(self, key: str) -> Signal:
+        try:
+            samples = [step[key] for step in self._steps]
+            present = np.arange(len(samples))
+        except KeyError:
+            present = np.flatnonzero([key in step for step in self._steps])
+            samples = [self._steps[index][key] for index in present]
+        values = _matrix(samples)
+        values[np.isinf(values)] = np.nan
+        return Signal(present, values)
+
+
+def _matrix(samples: list[Any]) -> Floats:
+    if not samples:
+        return np.empty((1, 0))
+    try:
+        if not isinstance(samples[0], list):
+            return np.fromiter(samples, float, len(samples))[np.newaxis]
+        (width,) = set(map(len, samples))
+        flat = np.fromiter(chain.from_iterable(samples), float, width * len(samples))
+        return np.ascontiguousarray(flat.reshape(-1, width).T)
+    except (TypeError, ValueError):
+        return _uneven_matrix(samples)
+
+
+def _uneven_matrix(samples: list[Any]) -> Floats:
+    rows = [sample if isinstance(sample, list | tuple) else [sample] for sample in samples]
+    values = np.full((max(1, *map(len, rows)), len(rows)), np.nan)
+    for column, row in enumerate(rows):
+        values[: len(row), column] = np.array(row, dtype=float)
+    return values
+
+
+def lengths(vectors: Floats) -> Floats:
+    """The length of each column."""
+    return np.asarray(np.sqrt(np.einsum("ij,ij->j", vectors, vectors)))
