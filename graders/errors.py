@@ -41,3 +41,7 @@ class ModelError(GradersError):
 
 class ModelUnavailableError(GradersError):
     """The model cannot be asked anything just now. No trace is at fault, so wait and retry."""
+
+
+class ModelNotFoundError(ModelUnavailableError):
+    """The model cannot be pulled, downloaded or imported. Waiting will not help."""

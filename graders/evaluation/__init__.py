@@ -1,0 +1,1 @@
+"""Measures the graders against reference verdicts."""

@@ -1,0 +1,1 @@
+"""FLIP: infers the instruction from the response alone, and judges that."""

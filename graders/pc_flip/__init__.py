@@ -1,0 +1,1 @@
+"""PC-FLIP: asks what the action does in this scene."""
