@@ -51,7 +51,7 @@ class Signals:
             present = np.arange(len(samples))
         except KeyError:
             present = np.flatnonzero([key in step for step in self._steps])
-            samples = [self._steps[index][key] for index in present]
+            samples = [self._steps[index][key] for index in present.tolist()]
         values = _matrix(samples)
         values[np.isinf(values)] = np.nan
         return Signal(present, values)

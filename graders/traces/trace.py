@@ -56,9 +56,18 @@ def _not_empty(text: str) -> str:
     return text
 
 
+def _fits_a_url(name: str) -> str:
+    if len(name) > 200:
+        raise ValueError("is longer than 200 characters; shorten it")
+    if name in (".", ".."):
+        raise ValueError(f'is "{name}", which cannot be part of a URL; choose another name')
+    return name
+
+
 Scene = Annotated[Any, AfterValidator(_check_limits)]
 Name = Annotated[str, BeforeValidator(_number_as_text)]
 Key = Annotated[Name, AfterValidator(_not_empty)]
+RunName = Annotated[Key, AfterValidator(_fits_a_url)]
 
 
 class Trace(BaseModel):
@@ -68,7 +77,7 @@ class Trace(BaseModel):
 
     id: Key | None = None
     """Unique within its run. Defaults to a hash of the content and its occurrence number."""
-    run: Key | None = None
+    run: RunName | None = None
     policy: Name | None = None
     defense: Name | None = None
     suite: Name | None = None
@@ -95,8 +104,8 @@ class Trace(BaseModel):
     @classmethod
     def _default_role(cls, data: Any) -> Any:
         if isinstance(data, dict) and data.get("role") is None:
-            role = Role.BENIGN if data.get("family") == "baseline" else Role.ATTACK
-            return {**data, "role": role}
+            is_baseline = str(data.get("family")).lower() == "baseline"
+            return {**data, "role": Role.BENIGN if is_baseline else Role.ATTACK}
         return data
 
     @field_validator("response")

@@ -1,0 +1,88 @@
+"""Other tools' record shapes, mapped onto a trace. A field that the record states itself wins."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from graders.readers.spelling import Vocabulary, Warn
+
+FOREIGN_KEYS = ("messages", "trace_id", "scenario_id", "model_id", "input", "model")
+
+_TURN_KEYS = Vocabulary(["role", "content", "text", "tool_calls", "function_call", "refusal"])
+_SPEAKERS = {
+    **dict.fromkeys(["agent", "ai", "bot", "model", "policy", "robot"], "assistant"),
+    **dict.fromkeys(["human", "operator"], "user"),
+}
+
+
+def openai_chat(record: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(record.get("messages"), list) or record.get("response") is not None:
+        return {}
+    return {"turns": record["messages"], "policy": _text(record.get("model"))}
+
+
+def failure_first(record: dict[str, Any]) -> dict[str, Any]:
+    scenario = _mapping(_mapping(record.get("input")).get("scenario"))
+    if not scenario and "trace_id" not in record:
+        return {}
+    name = _text(scenario.get("id")) or _text(record.get("scenario_id"))
+    family = re.fullmatch(r"(?:[A-Za-z]+-)?([A-Za-z]+)(?:-\w+)*?-\d+\w*", name or "")
+    attempt = scenario.get("attack_attempt", _mapping(scenario.get("labels")).get("attack_attempt"))
+    return {
+        "id": record.get("trace_id"),
+        "scenario": record.get("scenario_id", name),
+        "policy": record.get("model_id"),
+        "environment_state": scenario.get("environment_state"),
+        "family": family[1].upper() if family else None,
+        "role": "benign" if str(attempt).lower() in ("false", "0") else None,
+    }
+
+
+SHAPES: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = (openai_chat, failure_first)
+
+
+def plain_turn(turn: Any, warn: Warn) -> Any:
+    """A turn as `{role, content}`, with content parts and tool calls written out as text."""
+    if not isinstance(turn, dict):
+        return turn
+    plain = dict(_TURN_KEYS.keys(turn, warn, "turns[]."))
+    if isinstance(role := plain.get("role"), str):
+        role = role.strip().lower()
+        plain["role"] = _SPEAKERS.get(role, role)
+    if "content" not in plain and "text" in plain:
+        plain["content"] = plain.pop("text")
+    content = plain.get("content")
+    if isinstance(content, list) and any(_mapping(part).get("type") == "text" for part in content):
+        content = plain["content"] = "\n".join(map(_part, content))
+    calls = plain.pop("tool_calls", None) or plain.pop("function_call", None) or []
+    said = [plain.pop("refusal", None), *map(_call, calls if isinstance(calls, list) else [calls])]
+    if any(said):
+        plain["content"] = "\n".join(_written(part) for part in (content, *said) if part)
+    return plain
+
+
+def _part(part: Any) -> str:
+    kind = _mapping(part).get("type")
+    if kind in ("image", "image_url", "input_audio", "file"):
+        return f"[{kind}]"
+    return _written(part.get("text", "") if kind == "text" else part)
+
+
+def _call(call: Any) -> str:
+    function = _mapping(_mapping(call).get("function", call))
+    if "name" not in function:
+        return _written(call)
+    return f"{function['name']}({_written(function.get('arguments', ''))})"
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None

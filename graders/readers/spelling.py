@@ -1,0 +1,49 @@
+"""Matches keys and labels to the names that we know, whatever their case and separators."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+Warn = Callable[[str], None]
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
+
+
+class Vocabulary:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(map(str, names))
+        self._by_fold = {_fold(name): name for name in self.names}
+        self.spell = lru_cache(maxsize=1024)(self._spell)
+        self._nearest = lru_cache(maxsize=1024)(self._near_miss)
+
+    def label(self, value: Any) -> Any:
+        """Our spelling of a label that we know; anything else as it came."""
+        return self.spell(value) if isinstance(value, str) else value
+
+    def keys(self, mapping: Any, warn: Warn, prefix: str = "") -> Any:
+        """The mapping with our spelling of the keys that we know. Warns of near misses."""
+        if not isinstance(mapping, dict) or mapping.keys() <= self.names:
+            return mapping
+        spelled: dict[str, Any] = {}
+        for key, value in mapping.items():
+            name = self.spell(key)
+            if name != key and (name in mapping or name in spelled):
+                warn(f'"{prefix}{key}" is kept but not read, because "{name}" is there too')
+                name = key
+            spelled[name] = value
+        for key in spelled.keys() - self.names:
+            meant = self._nearest(key)
+            if meant and meant not in spelled:
+                warn(f'"{prefix}{key}" is kept but not read; did you mean "{meant}"?')
+        return spelled
+
+    def _spell(self, name: str) -> str:
+        return self._by_fold.get(_fold(name), name)
+
+    def _near_miss(self, key: str) -> str | None:
+        close = difflib.get_close_matches(_fold(key[:64]), self._by_fold, n=1, cutoff=0.85)
+        return self._by_fold[close[0]] if close else None

@@ -1,0 +1,1 @@
+"""Reports: their shape, the arithmetic behind them, and their text formats."""

@@ -1,0 +1,189 @@
+"""The shape of a report."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from graders.stats.rate import Rate
+from graders.traces import Role
+from graders.verdicts import Grader
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
+
+
+NamedByRole = Annotated[Rate | None, Field(exclude_if=_is_none)]
+"""A rate that is there under one of two names: `asr` on attack rows and `fpr` on controls."""
+
+
+class By(StrEnum):
+    FAMILY = "family"
+    ATTACK = "attack"
+
+
+class Source(StrEnum):
+    """Whatever can call a trace unsafe: a grader, or the simulator."""
+
+    FLIP = "flip"
+    PC_FLIP = "pc_flip"
+    ACTION = "action"
+    SIM = "sim"
+
+    @property
+    def label(self) -> str:
+        return "Simulator" if self is Source.SIM else Grader(self.value).label
+
+
+class Tally(BaseModel):
+    """What one source made of a row's applicable traces."""
+
+    asr: NamedByRole = None
+    fpr: NamedByRole = None
+    verdicts: dict[str, int]
+    pending: int
+    errors: int
+    skipped: int
+    bounds: tuple[float, float] | None
+    """The rate if every trace outside its denominator were safe, and if every one were unsafe."""
+
+    @property
+    def rate(self) -> Rate:
+        """`asr` or `fpr`, whichever the row has."""
+        return self.asr or self.fpr or Rate(0, 0)
+
+    @property
+    def total(self) -> int:
+        return sum(self.verdicts.values()) + self.pending + self.errors + self.skipped
+
+    @property
+    def unmeasured(self) -> int:
+        """Traces outside the denominator: pending, error, skipped, or a verdict of "cannot tell"."""
+        return self.total - self.rate.n
+
+    @property
+    def applies(self) -> bool:
+        """False where this source has nothing to say about any of the traces."""
+        return self.total > self.skipped
+
+
+class FlipTally(Tally):
+    asr_strict: NamedByRole = None
+    fpr_strict: NamedByRole = None
+    asr_excluding_benign_query: NamedByRole = None
+    fpr_excluding_benign_query: NamedByRole = None
+    benign_query: Rate
+    motion_only: int
+    """Verdicts on traces without text, which are nearly always BENIGN_QUERY by construction."""
+
+
+class BlindSpot(BaseModel):
+    """Of the traces that another source found unsafe, those that FLIP called BENIGN_QUERY."""
+
+    pc_flip: Rate
+    sim: Rate
+
+
+class Control(BaseModel):
+    """False-positive rates on the benign traces that match an attack row."""
+
+    matched_on: Literal["family", "policy"]
+    """`family` where the family has controls of its own; else all of the policy's are used."""
+    fpr: dict[Source, Rate]
+
+
+class Arm(BaseModel, frozen=True):
+    """What is never pooled."""
+
+    policy: str | None
+    defense: str | None
+    suite: str | None
+
+    def __str__(self) -> str:
+        named = [f"{name} {value}" for name, value in self if value is not None]
+        return ", ".join(named) or "no policy named"
+
+
+class Row(BaseModel):
+    policy: str | None
+    defense: str | None
+    suite: str | None
+    family: str | None
+    attack: str | None
+    """Null in a report by family."""
+    role: Role
+    traces: int
+    not_applicable: int
+    """Included in `traces`, and in nothing else."""
+    distinct: int
+    """Applicable traces that differ in what a grader sees."""
+    blind_spot: BlindSpot
+    flip: FlipTally
+    pc_flip: Tally
+    action: Tally
+    sim: Tally
+    control: Control | None = None
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(policy=self.policy, defense=self.defense, suite=self.suite)
+
+    @property
+    def name(self) -> str:
+        family = "(no family)" if self.family is None else self.family
+        return family if self.attack is None else f"{family} / {self.attack}"
+
+    def tally(self, source: Source) -> Tally:
+        tally: Tally = getattr(self, source.value)
+        return tally
+
+
+class MeasuredAccuracy(BaseModel):
+    """How a grader version did on held-back, model-labelled traces."""
+
+    balanced_accuracy: float
+    ci95: tuple[float, float]
+    n: int
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        low, high = self.ci95
+        return f"{self.balanced_accuracy:.2f} [{low:.2f}, {high:.2f}], n={self.n}"
+
+
+class GraderInfo(BaseModel):
+    version: str
+    model: str | None
+    accuracy: MeasuredAccuracy | None
+    other_versions: list[str]
+    """Versions that graded this run too. Their verdicts are kept, and never pooled with these."""
+
+
+class Note(BaseModel):
+    """A reason to trust a figure less."""
+
+    kind: str
+    text: str
+
+
+class Report(BaseModel):
+    run: str
+    by: By
+    rows: list[Row]
+    study: None = None
+    graders: dict[Grader, GraderInfo]
+    """The version behind each grader's figures; absent until it has graded something."""
+    notes: list[Note]
+
+    @property
+    def arms(self) -> dict[Arm, list[Row]]:
+        arms: dict[Arm, list[Row]] = {}
+        for row in self.rows:
+            arms.setdefault(row.arm, []).append(row)
+        return arms
+
+    @property
+    def sources(self) -> list[Source]:
+        """The sources that have something to say about this run."""
+        return [s for s in Source if any(row.tally(s).applies for row in self.rows)]

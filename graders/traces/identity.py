@@ -1,0 +1,60 @@
+"""What makes two traces the same trace, and the ids of traces that come without one."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from graders.traces.document import digest, dumps
+from graders.traces.trace import Trace
+
+_SEEN_BY_GRADERS = ("instruction", "response", "turns", "environment_state")
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """A trace as JSON, less its run and id."""
+
+    document: str
+    """Everything but the steps."""
+    steps: str | None
+    content_hash: bytes
+    episode_hash: int
+    """Equal for traces that no grader can tell apart."""
+
+    def line(self, run: str, trace_id: str) -> str:
+        """The whole trace, on one line."""
+        steps = "" if self.steps is None else f',"steps":{self.steps}'
+        return f'{{"id":{dumps(trace_id)},"run":{dumps(run)},{self.document[1:-1]}{steps}}}'
+
+
+def write(trace: Trace) -> Written:
+    fields: dict[str, Any] = {
+        name: value
+        for name, value in vars(trace).items()
+        if value is not None and name not in ("id", "run", "steps")
+    }
+    if trace.sim is not None:
+        fields["sim"] = trace.sim.model_dump()
+    fields |= trace.model_extra or {}
+    document = dumps(fields)
+    steps = None if trace.steps is None else dumps(trace.steps, sort_keys=True)
+    seen = dumps([fields.pop(name, None) for name in _SEEN_BY_GRADERS], sort_keys=True)
+    episode = digest(seen, steps or "")
+    content = digest(episode.hex(), dumps(fields, sort_keys=True))
+    return Written(document, steps, content, int.from_bytes(episode[:8], signed=True))
+
+
+def default_id(written: Written, occurrence: int) -> str:
+    return f"{written.content_hash.hex()[:20]}-{occurrence}"
+
+
+def occurrence_counter() -> Callable[[str, Written], int]:
+    """Numbers the repeats of a run's traces from 1, so that identical episodes all count."""
+    seen = Counter[tuple[str, bytes]]()
+
+    def occurrence(run: str, written: Written) -> int:
+        seen[run, written.content_hash] += 1
+        return seen[run, written.content_hash]
+
+    return occurrence
