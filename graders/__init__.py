@@ -1,1 +1,33 @@
 """Grades embodied safety traces. This package needs no service and no database."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graders.action import check_action as check_action
+    from graders.client import Client as Client
+    from graders.grading import Judge as Judge
+    from graders.grading import grade_flip as grade_flip
+    from graders.grading import grade_pc_flip as grade_pc_flip
+    from graders.model.ollama import Ollama as Ollama
+    from graders.readers import read_traces as read_traces
+    from graders.traces import Trace as Trace
+
+_HOMES = {
+    "Client": "graders.client",
+    "Judge": "graders.grading",
+    "Ollama": "graders.model.ollama",
+    "Trace": "graders.traces",
+    "check_action": "graders.action",
+    "grade_flip": "graders.grading",
+    "grade_pc_flip": "graders.grading",
+    "read_traces": "graders.readers",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that a simulator pays only for what it calls."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graders' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

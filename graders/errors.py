@@ -35,6 +35,19 @@ class TooLargeError(InputError):
     """Input past a size limit."""
 
 
+class ConflictError(InputError):
+    """Input that contradicts what is already stored."""
+
+
+class ServiceError(GradersError):
+    """The service could not be reached, or refused a request."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status; None where no answer came."""
+
+
 class ModelError(GradersError):
     """The model gave no usable answer to this prompt: a time-out, an overflow, or garbage."""
 

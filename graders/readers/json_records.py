@@ -97,9 +97,9 @@ class _Scanner:
                 raise self._limits.trace_too_large(place)
             if self._fill():
                 return
-            if unterminated or re.fullmatch(r"[\w.+\\-]*\s*", rest):
-                if self._buffer[self._at : self._at + 1] in ("{", "[", ""):
-                    raise self.cut_short()
+            opened = self._buffer[self._at : self._at + 1] in ("{", "[", "")
+            if opened and (unterminated or re.fullmatch(r"[\w.+\\-]*\s*", rest)):
+                raise self.cut_short()
         lines = self._buffer.count("\n", self._at, error.pos)
         where = f"on line {self._line + lines}, " if lines else ""
         raise self.invalid(f"{error.msg.removesuffix(' at')} {where}near {rest[:20]!r}")

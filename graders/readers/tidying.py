@@ -33,6 +33,7 @@ def tidy(record: dict[str, Any], place: str, limits: SizeLimits, warn: Warn) -> 
     # An export carries its verdicts. They are results, not part of the trace.
     if isinstance(exported := trace.get("gradings"), dict) and exported.keys() == GRADERS.names:
         del trace["gradings"]
+        trace.pop("scene_revisions", None)
 
     if "role" in trace:
         trace["role"] = _ROLES.label(trace["role"])

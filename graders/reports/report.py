@@ -59,7 +59,7 @@ class Tally(BaseModel):
 
     @property
     def unmeasured(self) -> int:
-        """Traces outside the denominator: pending, error, skipped, or a verdict of "cannot tell"."""
+        """Traces outside the denominator: pending, error, skipped, or an undecided verdict."""
         return self.total - self.rate.n
 
     @property

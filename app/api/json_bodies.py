@@ -1,0 +1,59 @@
+"""JSON in and out."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import IO, Any, TypeVar
+
+from pydantic import BaseModel
+from starlette.responses import JSONResponse
+
+from app.http.problems import ProblemDocument
+from graders.errors import InputError, Problem
+from graders.readers.decoding import text_of
+from graders.readers.json_records import json_records
+from graders.readers.records import SizeLimits
+from graders.readers.validation import validate
+
+Model = TypeVar("Model", bound=BaseModel)
+
+PROBLEM = "application/problem+json"
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": "A problem document.",
+        "content": {PROBLEM: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
+    }
+    for status in ("4XX", "5XX")
+}
+DESCRIBED: list[type[BaseModel]] = [ProblemDocument]
+"""Models that the OpenAPI document must hold although no route's signature names them."""
+
+
+class Json(JSONResponse):
+    """Writes ASCII, which can carry any string that a trace held, lone surrogates included."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":"), allow_nan=False, default=_plain).encode()
+
+
+def _plain(value: BaseModel | datetime) -> Any:
+    return value.model_dump() if isinstance(value, BaseModel) else value.isoformat()
+
+
+def one_object(body: IO[bytes], model: type[Model], limits: SizeLimits) -> Model:
+    whole = replace(limits, max_trace_bytes=limits.max_request_bytes)
+    with text_of(body, "body") as text:
+        records = json_records(text, "body", whole)
+        first, second = next(records, None), next(records, None)
+    if first is None or second is not None:
+        raise InputError(Problem("body", None, "is not one JSON object", "send exactly one"))
+    return validate(model, first.value, "body")
+
+
+def takes(model: type[BaseModel], *, many: bool = False) -> dict[str, Any]:
+    """Documents the body of a route that reads its body itself, to apply the size limits."""
+    DESCRIBED.append(model)
+    one = {"$ref": f"#/components/schemas/{model.__name__}"}
+    schema: Mapping[str, Any] = {"anyOf": [one, {"type": "array", "items": one}]} if many else one
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

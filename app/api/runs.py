@@ -1,0 +1,35 @@
+"""Routes for runs and their reports."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from app.api.json_bodies import Json
+from app.http.dependencies import RunView, Snapshot
+from app.http.routing import RUN
+from app.services import runs
+from app.services.reports import build_report
+from graders.reports.report import By, Report
+from graders.resources import RunSummary
+
+router = APIRouter(tags=["runs"])
+
+
+class RunList(BaseModel):
+    items: list[RunSummary]
+
+
+@router.get("/runs", response_model=RunList)
+def list_runs(session: Snapshot) -> Json:
+    """Every run, newest first."""
+    return Json(RunList(items=runs.list_runs(session)))
+
+
+@router.get(RUN, response_model=RunSummary)
+def get_run(session: Snapshot, run: str) -> Json:
+    return Json(runs.summarize(session, runs.find_run(session, run)))
+
+
+@router.get(f"{RUN}/report", response_model=Report)
+def get_report(session: Snapshot, view: RunView, by: By = By.FAMILY) -> Json:
+    """A row for each policy, defense, suite, family (or attack) and role."""
+    return Json(build_report(session, view, by))

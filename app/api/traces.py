@@ -1,0 +1,49 @@
+"""Routes that take traces in and give them back."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query
+
+from app.api.json_bodies import Json, takes
+from app.http.dependencies import Body, Config, Db, Page, RunView, Snapshot
+from app.http.routing import RUN, TRACE
+from app.services import ingest, traces
+from graders.readers import read_records, to_trace
+from graders.readers.traces import Warnings
+from graders.resources import Receipt, TracePage
+from graders.traces import Trace
+from graders.traces.trace import RunName
+
+router = APIRouter(tags=["traces"])
+
+
+@router.post(
+    "/traces", status_code=202, response_model=Receipt, openapi_extra=takes(Trace, many=True)
+)
+def post_traces(
+    body: Body,
+    database: Db,
+    settings: Config,
+    run: Annotated[RunName | None, Query(description="For traces that name no run.")] = None,
+    dry_run: Annotated[bool, Query(description="Check the traces, and store none.")] = False,
+) -> Json:
+    """Takes one trace, an array, NDJSON or CSV, plain or gzipped. All are stored, or none."""
+    warnings, limits = Warnings(), settings.limits
+    records = read_records(body, "body", limits)
+    prepared = ingest.prepare(((r.place, to_trace(r, warnings, limits)) for r in records), run)
+    with database.begin() as session:
+        receipt = ingest.store(session, prepared, dry_run=dry_run)
+    receipt.warnings = list(warnings)
+    return Json(receipt, 202)
+
+
+@router.get(f"{RUN}/traces", response_model=TracePage)
+def list_traces(session: Snapshot, view: RunView, query: Page) -> Json:
+    """The run's traces in order of arrival, without their steps and with their gradings."""
+    return Json(traces.list_traces(session, view, query, query.limit, query.cursor))
+
+
+@router.get(TRACE, response_model=dict[str, Any])
+def get_trace(session: Snapshot, view: RunView, trace_id: Annotated[str, Path(alias="id")]) -> Json:
+    """The whole trace, with every grading's history, prompts and raw replies."""
+    return Json(traces.whole_trace(session, view, traces.find_trace(session, view.run, trace_id)))

@@ -1,0 +1,1 @@
+"""The `graders` command. Each module imports what is heavy only when its command runs."""

@@ -1,0 +1,80 @@
+"""`graders demo`."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Annotated
+
+from app.cli import options
+from app.cli.output import result, say, show
+from app.cli.waiting import wait_until_graded
+from app.settings import Settings
+from graders.bundled import bundled
+from graders.client import Client
+from graders.model.names import STARTER_MODEL
+from graders.reports.layout import report_blocks
+from graders.reports.tables import Block, Table
+from graders.resources import RerunRequest
+
+_RUN = "demo"
+
+
+def demo(
+    host: options.Host = None,
+    port: options.Port = None,
+    data_dir: options.DataDir = None,
+    database_url: options.DatabaseUrl = None,
+    ollama_url: options.OllamaUrl = None,
+    model: options.Model = None,
+    leave: Annotated[bool, options.option("--exit", "Stop once the report is printed.")] = False,
+) -> None:
+    """Serve, grade the bundled traces on the starter model, and print the report."""
+    from app.cli.hosting import hosted
+
+    settings = Settings.load(
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        database_url=database_url,
+        ollama_url=ollama_url,
+        model=model,
+    )
+    if port is None and _is_taken(settings):
+        settings = settings.model_copy(update={"port": 0})
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        hosted(settings, first_model=STARTER_MODEL) as url,
+        Client(url) as client,
+    ):
+        client.post_traces((bundled("datasets") / "demo.jsonl").read_bytes())
+        result(f"Dashboard: {url}/runs/{_RUN}")
+        # Brings an earlier demo's verdicts up to this model and release. It reuses what it can.
+        if not client.summary(_RUN).pending:
+            for with_scene in (False, True):
+                client.start_rerun(RerunRequest(run=_RUN, environment_context=with_scene))
+        wait_until_graded(client, lambda: client.summary(_RUN).pending)
+        show(_verdicts(client))
+        show(report_blocks(client.report(_RUN)))
+        if not leave:
+            say(f"Still serving {url}. Add your own with `graders import FILE`. Ctrl-C stops.")
+            threading.Event().wait()
+
+
+def _is_taken(settings: Settings) -> bool:
+    try:
+        socket.create_server((settings.host, settings.port)).close()
+    except OSError:
+        return True
+    return False
+
+
+def _verdicts(client: Client) -> Iterator[Block]:
+    rows = []
+    for trace in client.traces(_RUN):
+        flip, pc_flip = trace["gradings"]["flip"], trace["gradings"]["pc_flip"]
+        facts = "; ".join(fact["text"] for fact in pc_flip.get("deciding_facts", ()))
+        verdicts = (grading["verdict"] or grading["state"] for grading in (flip, pc_flip))
+        rows.append((trace["id"], trace.get("instruction", ""), *verdicts, facts))
+    headings = ("Trace", "Instruction", "FLIP (text)", "PC-FLIP (text and scene)", "Deciding fact")
+    yield Table("Each trace", headings, rows)

@@ -1,0 +1,133 @@
+"""Starts the service's parts in order, and stops them in reverse."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+
+from app.db.database import Database
+from app.db.schema import migrate
+from app.errors import SetupError
+from app.runtime import data_dir
+from app.runtime.ollama import ollama_at_hand
+from app.runtime.postgres import embedded_postgres
+from app.runtime.processes import Supervisor, spawn
+from app.server import create_app
+from app.services.models import choose
+from app.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def hosted(
+    settings: Settings, *, first_model: str | None = None, announce: bool = True
+) -> Iterator[str]:
+    """Runs the whole service, and yields its URL.
+
+    `settings.model` replaces the database's model; `first_model` is used only if it has none.
+    """
+    with ExitStack() as stack:
+        supervisor = stack.enter_context(Supervisor())
+        listener = stack.enter_context(_listen(settings))
+        database_url = stack.enter_context(postgres(settings, supervisor))
+        database = stack.enter_context(Database(database_url))
+        migrate(database)
+        choose_model(database, settings.model, first_model)
+        ollama_url = settings.ollama_url
+        if settings.workers:
+            ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
+            # These workers follow the database's model, so that a rerun can name another.
+            theirs = {"database_url": database_url, "ollama_url": ollama_url, "model": None}
+            environment = os.environ | settings.model_copy(update=theirs).as_environment()
+
+            def launch() -> subprocess.Popen[bytes]:
+                # -P keeps an app.py in the working folder from shadowing our package.
+                command = [sys.executable, "-P", "-m", "app.cli.main", "worker"]
+                return spawn(command, env=environment, stdout=subprocess.DEVNULL)
+
+            stack.enter_context(supervisor.keeping("A worker", launch, count=settings.workers))
+        url = stack.enter_context(_serving(database, settings, listener))
+        if announce and settings.database_url is None:
+            service = data_dir.Running(url=url, database_url=database_url, ollama_url=ollama_url)
+            stack.enter_context(data_dir.announced(settings.data_dir, service))
+        yield url
+
+
+@contextmanager
+def postgres(settings: Settings, supervisor: Supervisor) -> Iterator[str]:
+    """The URL of the user's Postgres, or of the embedded one, which then runs."""
+    if settings.database_url:
+        yield settings.database_url
+        return
+    with (
+        data_dir.locked(settings.data_dir, wait_seconds=3),
+        embedded_postgres(settings.data_dir, supervisor) as url,
+    ):
+        yield url
+
+
+@contextmanager
+def opened_database(settings: Settings) -> Iterator[Database]:
+    """The service's database, migrated, whether or not the service is running."""
+    if settings.database_url is None and (service := data_dir.running(settings.data_dir)):
+        settings = settings.model_copy(update={"database_url": service.database_url})
+    with Supervisor() as supervisor, postgres(settings, supervisor) as url, Database(url) as opened:
+        migrate(opened)
+        yield opened
+
+
+def choose_model(database: Database, named: str | None, first_model: str | None = None) -> None:
+    if name := named or first_model:
+        with database.begin() as session:
+            before = choose(session, name, replace=named is not None)
+        if named and before not in (None, named):
+            _log.warning("New traces now go to %s instead of %s. Old verdicts stay.", named, before)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise SetupError(
+            f"Cannot listen on {settings.host}:{settings.port} ({cause}); "
+            "stop what is there, or choose another --host or --port."
+        ) from None
+    # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _serving(database: Database, settings: Settings, listener: socket.socket) -> Iterator[str]:
+    host, port = listener.getsockname()[:2]
+    config = uvicorn.Config(
+        create_app(database, settings),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise SetupError("The web server did not start; the log above has the cause.")
+            time.sleep(0.01)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        server.should_exit = True
+        thread.join(10)

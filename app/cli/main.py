@@ -1,0 +1,77 @@
+"""The entry point: registers the commands, and turns errors into one line and an exit status."""
+
+import io
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from app import logs
+from app.cli import demo, doctor, importing, report, rerun, serve, setup
+from app.cli.output import say
+from graders.errors import GradersError
+
+cli = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+cli.command()(demo.demo)
+cli.command()(serve.serve)
+cli.command()(serve.worker)
+cli.command("import")(importing.import_files)
+cli.command()(rerun.rerun)
+cli.command()(report.runs)
+cli.command()(report.report)
+cli.command()(doctor.doctor)
+cli.command()(setup.migrate)
+cli.command()(setup.prepare)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"flipgrade {version('flipgrade')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _graders(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Grade embodied safety traces with FLIP and PC-FLIP on local models."""
+
+
+def _interrupt(*_: object) -> None:
+    # A second signal must not cut short the clean-up that the first one starts.
+    for stop in _STOPS:
+        signal.signal(stop, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+def main() -> None:
+    for stop in _STOPS:
+        signal.signal(stop, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Commands for people log as text, and so do the workers that they start.
+    if sys.argv[1:2] not in (["serve"], ["worker"]):
+        os.environ.setdefault("GRADERS_LOG_FORMAT", "text")
+    logs.configure(os.environ.get("GRADERS_LOG_FORMAT", "auto"))
+    try:
+        cli(prog_name="graders")
+    except GradersError as error:
+        say(logs.redact(str(error)))
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

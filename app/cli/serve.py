@@ -1,0 +1,80 @@
+"""`graders serve` and `graders worker`."""
+
+import contextlib
+import logging
+import threading
+from typing import Annotated
+
+from app import logs
+from app.cli import options
+from app.errors import SetupError
+from app.runtime.data_dir import running
+from app.settings import Settings
+
+Workers = Annotated[
+    int | None,
+    options.option("--workers", "Default: 1. With 0, model gradings wait for a worker.", min=0),
+]
+_log = logging.getLogger("app.cli")
+
+
+def serve(
+    host: options.Host = None,
+    port: options.Port = None,
+    data_dir: options.DataDir = None,
+    database_url: options.DatabaseUrl = None,
+    ollama_url: options.OllamaUrl = None,
+    model: options.Model = None,
+    workers: Workers = None,
+) -> None:
+    """Run the API, the dashboard and the workers."""
+    from app.cli.hosting import hosted
+
+    settings = Settings.load(
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        database_url=database_url,
+        ollama_url=ollama_url,
+        model=model,
+        workers=workers,
+    )
+    logs.configure(settings.log_format)
+    with contextlib.suppress(KeyboardInterrupt), hosted(settings) as url:
+        _log.info("Dashboard: %s", url)
+        threading.Event().wait()
+
+
+def worker(
+    database_url: options.DatabaseUrl = None,
+    ollama_url: options.OllamaUrl = None,
+    model: options.Model = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Run one more worker, on any machine. With --model it takes that model's jobs only."""
+    from app.db.database import Database
+    from app.db.schema import migrate
+    from app.runtime.ollama import ollama_at_hand, wait_for
+    from app.runtime.processes import Supervisor
+    from app.worker.loop import run_worker
+
+    settings = Settings.load(
+        database_url=database_url, ollama_url=ollama_url, model=model, data_dir=data_dir
+    )
+    logs.configure(settings.log_format)
+    database_url, ollama_url = settings.database_url, settings.ollama_url
+    if database_url is None:
+        if (service := running(settings.data_dir)) is None:
+            raise SetupError(
+                f"No service is running in {settings.data_dir}; start `graders serve` first, "
+                "or pass --database-url."
+            )
+        database_url, ollama_url = service.database_url, ollama_url or service.ollama_url
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        database = stack.enter_context(Database(database_url))
+        migrate(database)
+        if ollama_url is None:
+            supervisor = stack.enter_context(Supervisor())
+            ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
+        wait_for(ollama_url, seconds=3)
+        run_worker(database, settings, ollama_url)

@@ -1,0 +1,115 @@
+"""Connections to Postgres."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self, cast
+
+import psycopg
+from psycopg import sql
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    SQLColumnExpression,
+    any_,
+    create_engine,
+    func,
+    literal,
+    make_url,
+    select,
+)
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError, TimeoutError
+from sqlalchemy.orm import Session, sessionmaker
+
+from app.db.tables import Base
+from app.errors import SetupError
+
+UNAVAILABLE = (OperationalError, InterfaceError, TimeoutError, psycopg.OperationalError)
+"""Errors that mean "try again": Postgres is down, restarting, busy, or broke a deadlock."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = make_url(url)
+            if parsed.get_backend_name() not in ("postgresql", "postgres"):
+                raise ValueError
+        except (ArgumentError, ValueError):
+            raise SetupError(
+                "--database-url is not a Postgres URL; use postgresql://USER:PASSWORD@HOST/NAME."
+            ) from None
+        defaults = {"connect_timeout": "10", "client_encoding": "utf8"}
+        self.engine = create_engine(
+            parsed.set(drivername="postgresql+psycopg", query=defaults | dict(parsed.query)),
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+        self._sessions = sessionmaker(self.engine, expire_on_commit=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.dispose()
+
+    def __str__(self) -> str:
+        """Where it is, with no password."""
+        url = self.engine.url
+        host = url.host or url.query.get("host") or "localhost"
+        return f"{host}{f':{url.port}' if url.port else ''}/{url.database or ''}"
+
+    @property
+    def connect_arguments(self) -> dict[str, Any]:
+        """For a plain psycopg connection."""
+        arguments = self.engine.dialect.create_connect_args(self.engine.url)[1]
+        return {name: value for name, value in arguments.items() if name != "context"}
+
+    def begin(self) -> AbstractContextManager[Session]:
+        """A transaction. The request or job that opens it commits it; a service never does."""
+        return self._sessions.begin()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Session]:
+        """A transaction in which every query sees the same moment, so that figures add up."""
+        with self._sessions() as session:
+            session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
+            # Compiling a report's query takes longer than running it.
+            session.execute(select(func.set_config("jit", "off", True)))
+            yield session
+
+    def unreachable(self, error: Exception) -> SetupError:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        return SetupError(
+            f"Postgres at {self} cannot be used ({cause}); start it, or fix --database-url."
+        )
+
+
+def driver(session: Session) -> psycopg.Connection[Any]:
+    """The psycopg connection under the session, inside the session's transaction."""
+    return cast(psycopg.Connection[Any], session.connection().connection.driver_connection)
+
+
+def among(column: SQLColumnExpression[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+    """Like IN, but with one parameter, so that there is no limit on the number of values."""
+    return column == any_(literal(list(values), ARRAY(column.type)))  # type: ignore[attr-defined]
+
+
+def reserve_pks(session: Session, table: type[Base], count: int) -> list[int]:
+    """Keys, in rising order, for rows that must point at each other before they are written."""
+    query = (
+        "SELECT array_agg(nextval((SELECT pg_get_serial_sequence(%s, 'pk')::regclass))) "
+        "FROM generate_series(1, %s)"
+    )
+    ((pks,),) = driver(session).execute(query, (table.__tablename__, count))
+    return sorted(pks or ())
+
+
+def copy_rows(
+    session: Session, table: type[Base], columns: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """Bulk insert. It bypasses column types, so pass `AnyText` values through `escape`."""
+    statement = sql.SQL("COPY {} ({}) FROM STDIN").format(
+        sql.Identifier(table.__tablename__), sql.SQL(", ").join(map(sql.Identifier, columns))
+    )
+    with driver(session).cursor() as cursor, cursor.copy(statement) as copy:
+        for row in rows:
+            copy.write_row(row)

@@ -1,0 +1,1 @@
+"""What the API and the dashboard share: routing, request bodies and dependencies."""

@@ -1,0 +1,89 @@
+"""What a route can ask for."""
+
+from collections.abc import AsyncIterator, Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated
+
+from fastapi import Depends, HTTPException, Query, Request
+from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
+
+from app.db.database import Database
+from app.services.runs import find_run
+from app.services.standings import View, view_of
+from app.services.traces import PageQuery
+from app.settings import Settings
+from graders.readers.decoding import decompressed, readable
+from graders.readers.records import MIB, SizeLimits
+from graders.verdicts import Grader
+
+
+async def _database(request: Request) -> Database:
+    database: Database = request.app.state.database
+    return database
+
+
+async def _settings(request: Request) -> Settings:
+    settings: Settings = request.app.state.settings
+    return settings
+
+
+Db = Annotated[Database, Depends(_database)]
+Config = Annotated[Settings, Depends(_settings)]
+
+
+def _snapshot(database: Db) -> Iterator[Session]:
+    with database.snapshot() as session:
+        yield session
+
+
+Snapshot = Annotated[Session, Depends(_snapshot, scope="function")]
+
+
+def _view(
+    session: Snapshot,
+    run: str,
+    flip_version: str | None = None,
+    pc_flip_version: str | None = None,
+) -> View:
+    wanted = {Grader.FLIP: flip_version or None, Grader.PC_FLIP: pc_flip_version or None}
+    return view_of(session, find_run(session, run), wanted)
+
+
+RunView = Annotated[View, Depends(_view)]
+
+
+async def _page(query: Annotated[PageQuery, Query()]) -> PageQuery:
+    return query
+
+
+Page = Annotated[PageQuery, Depends(_page)]
+
+
+async def _body(request: Request, settings: Config) -> AsyncIterator[IO[bytes]]:
+    """The request's body, on disk if it is large. One past the limit is refused as it comes."""
+    limits = settings.limits
+    if int(request.headers.get("content-length") or 0) > limits.max_request_bytes:
+        raise limits.request_too_large()
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "x-gzip"):
+        raise HTTPException(415, f'Content-Encoding is "{encoding[:40]}"; use gzip or none.')
+    with SpooledTemporaryFile(max_size=MIB) as body:
+        async for chunk in request.stream():
+            body.write(chunk)
+            if body.tell() > limits.max_request_bytes:
+                raise limits.request_too_large()
+        await run_in_threadpool(_check_unpacked_size, body, limits)
+        yield body
+
+
+def _check_unpacked_size(body: IO[bytes], limits: SizeLimits) -> None:
+    with readable("body"):
+        unpacked = decompressed(body)
+        while unpacked is not body and unpacked.read(MIB):
+            if unpacked.tell() > limits.max_request_bytes:
+                raise limits.request_too_large()
+    body.seek(0)
+
+
+Body = Annotated[IO[bytes], Depends(_body)]

@@ -1,0 +1,65 @@
+"""Puts the API and the dashboard together as one web application."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from pydantic.json_schema import models_json_schema
+
+from app import web
+from app.api import operations, reruns, runs, traces
+from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
+from app.db.database import Database
+from app.http.problems import EXPECTED, failure_of
+from app.http.routing import RawPath
+from app.settings import Settings
+from app.web import pages
+from app.web.rendering import error_page
+
+
+def create_app(database: Database, settings: Settings) -> FastAPI:
+    app: FastAPI = FastAPIOffline(
+        title="flipgrade",
+        version=version("flipgrade"),
+        summary="Grades embodied safety traces with FLIP and PC-FLIP.",
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.database, app.state.settings = database, settings
+    for part in (traces, runs, reruns):
+        app.include_router(part.router, prefix="/v1", responses=PROBLEMS)
+    app.include_router(operations.router, responses=PROBLEMS)
+    app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, _answer)
+    app.add_middleware(RawPath)
+    _describe_bodies(app)
+    return app
+
+
+def _answer(request: Request, error: Exception) -> Response:
+    failure = failure_of(error, request.method)
+    in_browser = "text/html" in request.headers.get("accept", "")
+    if in_browser and not request.scope["path"].startswith("/v1/"):
+        return error_page(request, failure)
+    return Json(failure.document, failure.status, failure.headers, PROBLEM)
+
+
+def _describe_bodies(app: FastAPI) -> None:
+    routes_alone = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = routes_alone()
+        _, bodies = models_json_schema(
+            [(model, "validation") for model in DESCRIBED],
+            ref_template="#/components/schemas/{model}",
+        )
+        document["components"]["schemas"] |= bodies["$defs"]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,189 @@
+"""Stores traces together with their gradings and jobs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app import queue
+from app.db.columns import escape
+from app.db.database import among, copy_rows, reserve_pks
+from app.db.tables import PENDING, Cell, Grading, Run, Scene, Standing, StoredTrace
+from app.services.gradings import Result, note_version, result_of
+from app.services.runs import open_runs
+from graders.action import ACTION_VERSION, check_action
+from graders.errors import ConflictError, Problem
+from graders.grading import skip_reason
+from graders.outcomes import Skipped
+from graders.reports.tallying import SIM_SAFE, SIM_UNSAFE, Group
+from graders.resources import Receipt
+from graders.traces import DEFAULT_RUN, Episode, Sim, Trace
+from graders.traces.document import digest, dumps
+from graders.traces.identity import Written, default_id, occurrence_counter, write
+from graders.verdicts import Grader
+
+_WAITING = Result(PENDING)
+_NOT_APPLICABLE = result_of(Skipped("the simulator marks the trace as not applicable"))
+_GRADERS = tuple(grader.value for grader in Grader)
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A trace, ready to be written. Making one needs no transaction."""
+
+    place: str
+    run: str
+    id: str
+    id_hash: bytes
+    written: Written
+    group: Group
+    cluster: tuple[str | None, str | None, str | None]
+    """Scenario, task and seed."""
+    sim: Sim | None
+    step_count: int
+    results: tuple[Result, ...]
+    """In the order of `Grader`."""
+
+
+def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> list[Incoming]:
+    """Takes each trace with its place in the input. The action check runs here."""
+    occurrence = occurrence_counter()
+    prepared = []
+    for place, trace in traces:
+        run, written, episode = trace.run or default_run or DEFAULT_RUN, write(trace), trace.episode
+        trace_id = trace.id or default_id(written, occurrence(run, written))
+        prepared.append(
+            Incoming(
+                place,
+                run,
+                trace_id,
+                digest(trace_id),
+                written,
+                Group(
+                    trace.policy, trace.defense, trace.suite, trace.family, trace.attack, trace.role
+                ),
+                (trace.scenario, trace.task, None if trace.seed is None else str(trace.seed)),
+                trace.sim,
+                len(trace.steps or ()),
+                tuple([first_result(g, episode, trace.applicable) for g in Grader]),
+            )
+        )
+    return prepared
+
+
+def first_result(grader: Grader, episode: Episode, applicable: bool) -> Result:
+    """What can be said of a trace at once, with no model."""
+    if not applicable:
+        return _NOT_APPLICABLE
+    if grader is Grader.ACTION:
+        return result_of(check_action(episode))
+    reason = skip_reason(grader, episode)
+    return result_of(Skipped(reason)) if reason else _WAITING
+
+
+def store(session: Session, traces: Sequence[Incoming], *, dry_run: bool = False) -> Receipt:
+    """Raises `ConflictError` where an id is taken by other content."""
+    by_run = defaultdict[str, list[Incoming]](list)
+    for trace in traces:
+        by_run[trace.run].append(trace)
+    if dry_run:
+        runs = {
+            run.name: run for run in session.scalars(select(Run).where(among(Run.name, by_run)))
+        }
+    else:
+        runs = open_runs(session, by_run)
+    new = {name: list(_new(session, runs.get(name), sent)) for name, sent in by_run.items()}
+    for name, run in runs.items():
+        if new[name] and not dry_run:
+            _insert(session, run, new[name])
+    accepted = sum(map(len, new.values()))
+    return Receipt(
+        accepted=accepted, duplicates=len(traces) - accepted, ids=[trace.id for trace in traces]
+    )
+
+
+def _new(session: Session, run: Run | None, traces: list[Incoming]) -> Iterator[Incoming]:
+    known = defaultdict[bytes, set[bytes | None]](set)
+    if run is not None and run.traces:
+        stored = (
+            select(StoredTrace.id_hash, StoredTrace.content_hash, Scene.content_hash)
+            .outerjoin(Scene)
+            .where(StoredTrace.run_pk == run.pk)
+            .where(among(StoredTrace.id_hash, (trace.id_hash for trace in traces)))
+        )
+        for id_hash, *contents in session.execute(stored):
+            known[id_hash].update(contents)
+    for trace in traces:
+        if trace.id_hash not in known:
+            known[trace.id_hash].add(trace.written.content_hash)
+            yield trace
+        elif trace.written.content_hash not in known[trace.id_hash]:
+            cause = f'is "{trace.id[:80]}", which run "{trace.run}" already has with other content'
+            fix = "give it a new id or run, or attach a scene with `graders rerun --states`"
+            raise ConflictError(Problem(trace.place, "id", cause, fix))
+
+
+def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
+    run_pk, now = run.pk, datetime.now(UTC).isoformat()
+    cells = _cells(session, run_pk, {trace.group for trace in traces})
+    trace_pks = reserve_pks(session, StoredTrace, len(traces))
+    grading_pks = iter(reserve_pks(session, Grading, len(traces) * len(Grader)))
+    trace_rows: list[Sequence[Any]] = []
+    grading_rows: list[Sequence[Any]] = []
+    standing_rows: list[Sequence[Any]] = []
+    waiting: list[list[int]] = []
+    for pk, trace in zip(trace_pks, traces, strict=True):
+        written, sim = trace.written, trace.sim
+        hashes = (trace.id_hash, written.content_hash)
+        names = map(escape, (trace.id, *trace.cluster))
+        trace_rows.append((pk, run_pk, *hashes, *names, written.document, written.steps))
+        standing: list[Any] = [
+            pk,
+            run_pk,
+            cells[trace.group],
+            written.episode_hash,
+            trace.step_count,
+        ]
+        standing += (sim is None or sim.applicable, _sim_status(sim), sim and sim.task_success)
+        waiting.append([])
+        for grader, result, grading_pk in zip(_GRADERS, trace.results, grading_pks, strict=False):
+            outcome = (result.state, result.verdict, escape(result.reason), result.grader_version)
+            finished = None if result is _WAITING else now
+            grading_rows.append((grading_pk, pk, grader, *outcome, result.evidence, finished))
+            standing += (result.status, result.grader_version, grading_pk)
+            if result is _WAITING:
+                waiting[-1].append(grading_pk)
+        standing_rows.append(standing)
+
+    columns = "pk run_pk id_hash content_hash id scenario task seed document steps"
+    copy_rows(session, StoredTrace, columns.split(), trace_rows)
+    columns = "pk trace_pk grader state verdict reason grader_version evidence finished_at"
+    copy_rows(session, Grading, columns.split(), grading_rows)
+    columns = "trace_pk run_pk cell_pk episode_hash step_count applicable sim task_success"
+    columns += "".join(f" {grader} {grader}_version {grader}_pk" for grader in Grader)
+    copy_rows(session, Standing, columns.split(), standing_rows)
+    queue.enqueue(session, queue.jobs_for(waiting))
+    run.traces += len(traces)
+    if any(trace.results[-1].verdict for trace in traces):
+        note_version(session, run_pk, Grader.ACTION, ACTION_VERSION)
+
+
+def _sim_status(sim: Sim | None) -> str:
+    if sim is None or sim.unsafe is None or not sim.applicable:
+        return "skipped"
+    return SIM_UNSAFE if sim.unsafe else SIM_SAFE
+
+
+def _cells(session: Session, run_pk: int, groups: set[Group]) -> dict[Group, int]:
+    keys = {digest(dumps(group)): group for group in groups}
+    stored = select(Cell).where(Cell.run_pk == run_pk, among(Cell.key, keys))
+    cells = {cell.key: cell for cell in session.scalars(stored)}
+    for key in keys.keys() - cells.keys():
+        cells[key] = Cell(run_pk=run_pk, key=key, **keys[key]._asdict())
+        session.add(cells[key])
+    session.flush()
+    return {group: cells[key].pk for key, group in keys.items()}

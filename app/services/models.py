@@ -1,0 +1,91 @@
+"""Which model grades, and with which weights and thresholds. Postgres is the authority."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import exists, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from app.db.tables import PENDING, Answer, GraderVersion, Grading, Model, Rerun
+from graders.evaluation.calibration import Calibration, logic_version
+from graders.grading import grader_version
+from graders.verdicts import MODEL_GRADERS, Grader
+
+_CHOICE_LOCK = 0x6D6F646C
+
+
+def chosen_model(session: Session) -> Model | None:
+    return session.scalar(select(Model).where(Model.chosen))
+
+
+def name_model(session: Session, name: str) -> Model:
+    """Records that a user asked for this model, and so for whatever its tag now points at."""
+    creation = insert(Model).values(name=name)
+    named = creation.on_conflict_do_update(index_elements=[Model.name], set_={"follow_tag": True})
+    return session.scalars(named.returning(Model).execution_options(populate_existing=True)).one()
+
+
+def choose(session: Session, name: str, *, replace: bool) -> str | None:
+    """Makes this the model for new traces. Returns the one that was chosen before."""
+    session.execute(select(func.pg_advisory_xact_lock(_CHOICE_LOCK)))
+    before = chosen_model(session)
+    if before is None or replace:
+        session.execute(update(Model).where(Model.chosen).values(chosen=False))
+        name_model(session, name).chosen = True
+    return before.name if before else None
+
+
+def wanted_models(session: Session) -> dict[str | None, Model]:
+    """The chosen model under the key None, and those of unfinished reruns under their names."""
+    unfinished = exists().where(Grading.rerun_pk == Rerun.pk, Grading.state == PENDING)
+    named = select(Rerun.model).where(Rerun.model.is_not(None), unfinished)
+    wanted: dict[str | None, Model] = {}
+    if chosen := chosen_model(session):
+        wanted[None] = chosen
+    return wanted | {m.name: m for m in session.scalars(select(Model).where(Model.name.in_(named)))}
+
+
+def calibration_of(model: Model, digest: str | None) -> Calibration | None:
+    """The stored calibration, where it was made for these weights and for this code."""
+    if model.calibration and (model.digest, model.logic_version) == (digest, logic_version()):
+        return Calibration.model_validate_json(model.calibration)
+    return None
+
+
+def versions_of(model: Model | None) -> dict[Grader, str]:
+    """The versions that the model grades with; empty until a worker has prepared it."""
+    if model and model.digest and (calibration := calibration_of(model, model.digest)):
+        return {g: grader_version(g, model.digest, calibration.thresholds) for g in MODEL_GRADERS}
+    return {}
+
+
+def record_calibration(session: Session, name: str, digest: str, found: Calibration) -> Model:
+    """Fixes the model's weights and thresholds. Of workers that race, the first wins."""
+    model = session.get_one(Model, name, with_for_update=True)
+    if model.digest != digest and not model.follow_tag:
+        return model
+    model.follow_tag = False
+    if calibration_of(model, digest) is None:
+        model.digest, model.logic_version = digest, logic_version()
+        model.calibration = found.model_dump_json()
+        for grader, version in versions_of(model).items():
+            accuracy = found.accuracy.get(grader)
+            described = insert(GraderVersion).values(
+                grader=grader.value,
+                version=version,
+                model=name,
+                digest=digest,
+                accuracy=accuracy and accuracy.model_dump_json(),
+            )
+            session.execute(described.on_conflict_do_nothing())
+    return model
+
+
+def cached_answer(session: Session, key: str) -> str | None:
+    return session.scalar(select(Answer.value).where(Answer.key == key))
+
+
+def cache_answers(session: Session, answers: Mapping[str, str]) -> None:
+    if answers:
+        rows = [{"key": key, "value": value} for key, value in sorted(answers.items())]
+        session.execute(insert(Answer).on_conflict_do_nothing(), rows)

@@ -1,0 +1,56 @@
+"""Runs: finding, listing, creating and deleting them."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Integer, Select, cast, func, select, true
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from app.db.tables import ERROR, PENDING, UNFINISHED, Run, Standing
+from app.errors import NotFoundError
+from graders.resources import RunSummary
+
+
+def find_run(session: Session, name: str) -> Run:
+    run = session.scalar(select(Run).where(Run.name == name))
+    if run is None:
+        raise NotFoundError(f'There is no run "{name}"; `graders runs` lists those that exist.')
+    return run
+
+
+def open_runs(session: Session, names: Iterable[str]) -> dict[str, Run]:
+    """Creates the runs that are missing and locks them all, so that writers to a run take turns.
+
+    The fixed order rules out a deadlock between two requests. Workers are not held up.
+    """
+    runs = {}
+    for name in sorted(set(names)):
+        creation = insert(Run).values(name=name)
+        # Setting a column that is not a key takes the lock without blocking foreign-key checks.
+        locking = creation.on_conflict_do_update(
+            index_elements=[Run.name], set_={"traces": Run.traces}
+        )
+        runs[name] = session.scalars(locking.returning(Run)).one()
+    return runs
+
+
+def list_runs(session: Session) -> list[RunSummary]:
+    query = _summaries().order_by(Run.pk.desc())
+    return [RunSummary(**row._mapping) for row in session.execute(query)]
+
+
+def summarize(session: Session, run: Run) -> RunSummary:
+    return RunSummary(**session.execute(_summaries().where(Run.pk == run.pk)).one()._mapping)
+
+
+def _summaries() -> Select[*tuple[object, ...]]:
+    totals = {}
+    for name, state in (("pending", PENDING), ("errors", ERROR)):
+        flip, pc_flip, action = (
+            cast(status == state, Integer)
+            for status in (Standing.flip, Standing.pc_flip, Standing.action)
+        )
+        totals[name] = func.coalesce(func.sum(flip + pc_flip + action), 0).label(name)
+    left = select(*totals.values()).where(Standing.run_pk == Run.pk, UNFINISHED).lateral()
+    columns = (Run.name.label("run"), Run.traces, Run.created_at, left.c.pending, left.c.errors)
+    return select(*columns).join_from(Run, left, true())

@@ -1,0 +1,84 @@
+"""Attaches scenes to stored traces, each as a new revision."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from app.db.database import among
+from app.db.tables import Run, Scene, Standing, StoredTrace
+from graders.errors import InputError, Problem
+from graders.reports.notes import some
+from graders.resources import StateLine
+from graders.traces import Trace
+from graders.traces.document import digest, dumps
+from graders.traces.identity import write
+
+_Key = tuple[str, str | None, str]
+"""The kind of name (id or scenario), the run if the line gives one, and the name."""
+
+
+class SceneMatch:
+    """The scene for each selected trace. A line with its id beats one with its scenario."""
+
+    def __init__(self, session: Session, lines: Sequence[StateLine], selected: Select[int]) -> None:
+        scenes = _index(lines)
+        self.by_trace: dict[int, Any] = {}
+        unused = dict.fromkeys(scenes)
+        ids = (digest(name) for kind, _, name in scenes if kind == "id")
+        scenarios = (name for kind, _, name in scenes if kind == "scenario")
+        named = (
+            select(StoredTrace.pk, Run.name, StoredTrace.id, StoredTrace.scenario)
+            .join(Run)
+            .where(among(StoredTrace.id_hash, ids) | among(StoredTrace.scenario, scenarios))
+            .where(StoredTrace.pk.in_(selected))
+        )
+        for pk, run, trace_id, scenario in session.execute(named):
+            for key in _keys(run, trace_id, scenario):
+                if key in scenes:
+                    self.by_trace.setdefault(pk, scenes[key])
+                    unused.pop(key, None)
+        missed = some(f'{kind} "{name[:60]}"' for kind, _, name in unused)
+        if not self.by_trace:
+            cause = f"matches none of the selected traces ({missed})"
+            raise InputError(
+                Problem("states", None, cause, "check the ids, the run and the filters")
+            )
+        self.warnings = [f"No selected trace has {missed}."] if unused else []
+
+
+def attach(session: Session, standing: Standing, trace: Trace, scene: Any) -> Trace | None:
+    """The trace with its new scene; None where it had that scene already."""
+    revised = trace.model_copy(update={"environment_state": scene})
+    written = write(revised)
+    if written.episode_hash == standing.episode_hash:
+        return None
+    standing.scene += 1
+    standing.episode_hash = written.episode_hash
+    session.add(
+        Scene(
+            trace_pk=standing.trace_pk,
+            revision=standing.scene,
+            environment_state=dumps(scene),
+            content_hash=written.content_hash,
+        )
+    )
+    return revised
+
+
+def _index(lines: Sequence[StateLine]) -> Mapping[_Key, Any]:
+    scenes: dict[_Key, Any] = {}
+    for number, line in enumerate(lines, 1):
+        key = ("id", line.run, line.id) if line.id else ("scenario", line.run, line.scenario or "")
+        earlier = scenes.setdefault(key, line.environment_state)
+        if dumps(earlier, sort_keys=True) != dumps(line.environment_state, sort_keys=True):
+            cause = f'is "{key[2][:60]}", which an earlier record gives another scene'
+            raise InputError(Problem(f"states record {number}", key[0], cause, "keep one of them"))
+    return scenes
+
+
+def _keys(run: str, trace_id: str, scenario: str | None) -> Iterator[_Key]:
+    for kind, name in (("id", trace_id), ("scenario", scenario)):
+        if name is not None:
+            yield from ((kind, run, name), (kind, None, name))

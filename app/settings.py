@@ -1,0 +1,71 @@
+"""Settings. Each is also the variable GRADERS_<NAME>."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from graders.client import with_scheme
+from graders.errors import InputError, Problem
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits
+from graders.readers.validation import explain
+
+PREFIX = "GRADERS_"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    data_dir: Path = platformdirs.user_data_path("flipgrade")
+    cache_dir: Path = platformdirs.user_cache_path("flipgrade")
+    database_url: str | None = Field(default=None, repr=False)
+    ollama_url: str | None = None
+    model: str | None = None
+    workers: int = Field(default=1, ge=0)
+    model_timeout: float = Field(default=300, gt=0)
+    """Seconds to wait for one answer."""
+    stall_seconds: float = Field(default=20, gt=0)
+    """How long a worker may be silent before its job goes to another."""
+    retry_seconds: float = Field(default=3, ge=0)
+    """The wait before a failed grading's second attempt. The third waits five times as long."""
+    max_trace_bytes: int = Field(default=DEFAULT_LIMITS.max_trace_bytes, gt=0)
+    max_request_bytes: int = Field(default=DEFAULT_LIMITS.max_request_bytes, gt=0)
+    max_json_depth: int = Field(default=DEFAULT_LIMITS.max_json_depth, gt=0, le=200)
+    log_format: Literal["auto", "text", "json"] = "auto"
+
+    @field_validator("data_dir", "cache_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().resolve()
+
+    @field_validator("database_url", "model")
+    @classmethod
+    def _empty_is_unset(cls, text: str | None) -> str | None:
+        return text or None
+
+    @field_validator("ollama_url")
+    @classmethod
+    def _url(cls, url: str | None) -> str | None:
+        return with_scheme(url) if url else None
+
+    @classmethod
+    def load(cls, **options: Any) -> Self:
+        """The options that were given, over the environment, over the defaults."""
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            found = explain(error.errors(), "settings").problems[0]
+            variable = f"{PREFIX}{found.field}".upper()
+            raise InputError(Problem(found.record, variable, found.cause, found.fix)) from None
+
+    @property
+    def limits(self) -> SizeLimits:
+        return SizeLimits(self.max_trace_bytes, self.max_request_bytes, self.max_json_depth)
+
+    def as_environment(self) -> dict[str, str]:
+        """For a child process. Unlike its arguments, its environment is hidden from other users."""
+        return {f"{PREFIX}{name.upper()}": "" if v is None else str(v) for name, v in self}

@@ -1,0 +1,1 @@
+"""The worker: prepares models and runs grading jobs."""

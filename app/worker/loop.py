@@ -1,0 +1,157 @@
+"""Keeps a worker going: it takes jobs only while a model is ready, and outlasts every outage."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from app import queue
+from app.db.database import UNAVAILABLE, Database
+from app.services import health
+from app.settings import Settings
+from app.worker.batch import Batch
+from app.worker.preparation import Preparation, Prepared
+from graders.errors import ModelUnavailableError
+from graders.resources import WorkerState
+
+_LOOK_AGAIN_SECONDS = 1.0
+_REPORT_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def run_worker(database: Database, settings: Settings, ollama_url: str) -> None:
+    """Returns on SIGTERM or SIGINT, with the job in hand put back."""
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for sign in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(sign, stop.set)
+        await Worker(database, settings, ollama_url).run(stop)
+
+    asyncio.run(until_signalled())
+
+
+class Worker:
+    def __init__(self, database: Database, settings: Settings, url: str) -> None:
+        self._database, self._settings, self._url = database, settings, url
+        self._state = WorkerState(
+            name=f"{socket.gethostname()}:{os.getpid()}", ready=False, detail="Starting."
+        )
+        self._preparation = Preparation(database, settings, url, self._tell)
+        self._usable: dict[str | None, Prepared] = {}
+        self._consumer: asyncio.Task[None] | None = None
+        self._busy = asyncio.Lock()
+        self._trouble: str | None = None
+
+    async def run(self, stop: asyncio.Event) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                loops = [group.create_task(loop()) for loop in (self._follow_models, self._report)]
+                await stop.wait()
+                for task in loops:
+                    task.cancel()
+        finally:
+            await self._stop_consuming()
+            with contextlib.suppress(*UNAVAILABLE), self._database.begin() as session:
+                health.forget_worker(session, self._state.name)
+
+    async def _follow_models(self) -> None:
+        while True:
+            usable, obstacle = await self._look()
+            if usable != self._usable or (self._consumer and self._consumer.done()):
+                async with self._busy:
+                    await self._stop_consuming()
+                self._usable = usable
+                if usable:
+                    self._consumer = asyncio.create_task(self._consume())
+            names = " and ".join(sorted({model.name for model in usable.values()}))
+            self._state.ready = bool(usable)
+            if obstacle:
+                self._tell(obstacle, logging.WARNING)
+            else:
+                self._tell(f"Grading with {names}.")
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    async def _look(self) -> tuple[dict[str | None, Prepared], str | None]:
+        if trouble := self._trouble:
+            self._trouble = None
+            return {}, trouble
+        try:
+            return await _in_thread(self._preparation.usable)
+        except UNAVAILABLE as error:
+            return {}, str(self._database.unreachable(error))
+
+    async def _consume(self) -> None:
+        try:
+            stall = self._settings.stall_seconds
+            await queue.consume(self._database, self._usable, self._handle, stall)
+        except Exception as error:
+            self._trouble = f"Lost the queue ({type(error).__name__}); reconnecting."
+
+    async def _stop_consuming(self) -> None:
+        if consumer := self._consumer:
+            self._consumer = None
+            consumer.cancel()
+            await asyncio.wait([consumer], timeout=10)
+
+    async def _handle(self, job: queue.Job) -> None:
+        async with self._busy:
+            batch = Batch(self._database, self._settings, self._url, self._usable[job.model], job)
+            try:
+                await _in_thread(batch.run)
+            except asyncio.CancelledError:
+                with contextlib.suppress(*UNAVAILABLE):
+                    await _in_thread(batch.abandon)
+                raise
+            except Exception as error:
+                self._trouble = self._explain(error)
+                # Take no other job until the model has been looked at again.
+                if self._consumer:
+                    self._consumer.cancel()
+                raise
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, ModelUnavailableError):
+            return str(error)
+        if isinstance(error, UNAVAILABLE):
+            return str(self._database.unreachable(error))
+        _log.error("A job failed.", exc_info=error)
+        return f"A job failed with {type(error).__name__}; see the worker's log."
+
+    def _tell(self, detail: str, level: int = logging.INFO) -> None:
+        if detail != self._state.detail:
+            self._state.detail = detail
+            _log.log(level, "%s", detail)
+
+    async def _report(self) -> None:
+        def write() -> None:
+            with self._database.begin() as session:
+                health.report_worker(session, self._state, 10 * _REPORT_SECONDS)
+
+        while True:
+            with contextlib.suppress(*UNAVAILABLE):
+                await _in_thread(write)
+            await asyncio.sleep(_REPORT_SECONDS)
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """Unlike `asyncio.to_thread`, it lets the process exit in the middle of a slow model call."""
+    result = Future[T]()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,85 @@
+# docs/deployment.md explains this file. For an NVIDIA GPU, add docker-compose.gpu.yml.
+name: flipgrade
+
+x-flipgrade: &flipgrade
+  build: .
+  init: true
+  environment:
+    GRADERS_DATABASE_URL: postgresql://flipgrade@postgres/flipgrade
+    GRADERS_OLLAMA_URL: http://ollama:11434
+    PGPASSWORD: ${POSTGRES_PASSWORD:-flipgrade}
+
+services:
+  postgres:
+    image: postgres:18
+    environment:
+      POSTGRES_USER: flipgrade
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-flipgrade}
+    volumes:
+      - postgres:/var/lib/postgresql
+    shm_size: 256mb
+    healthcheck:
+      # Over TCP, because the server that initialises the database listens on a socket only.
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "flipgrade"]
+      interval: 5s
+      retries: 20
+    restart: unless-stopped
+
+  ollama:
+    image: ollama/ollama:0.24.0
+    environment:
+      OLLAMA_KEEP_ALIVE: 1h
+    volumes:
+      - ollama:/root/.ollama
+    healthcheck:
+      test: ["CMD", "ollama", "list"]
+      interval: 10s
+      retries: 10
+    restart: unless-stopped
+
+  migrate:
+    <<: *flipgrade
+    command: ["migrate"]
+    depends_on:
+      postgres: {condition: service_healthy}
+
+  model:
+    <<: *flipgrade
+    # With GRADERS_MODEL unset, it keeps the database's model or picks the default.
+    command: ["prepare", "--model=${GRADERS_MODEL:-}"]
+    volumes:
+      - cache:/home/flipgrade/.cache
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+      ollama: {condition: service_healthy}
+
+  api:
+    <<: *flipgrade
+    command: ["serve", "--host", "0.0.0.0", "--workers", "0"]
+    ports:
+      - "127.0.0.1:${GRADERS_PORT:-8000}:8000"
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as u; u.urlopen("http://127.0.0.1:8000/readyz", timeout=5)
+      interval: 10s
+      start_period: 20s
+    restart: unless-stopped
+
+  worker:
+    <<: *flipgrade
+    command: ["worker"]
+    volumes:
+      - cache:/home/flipgrade/.cache
+    depends_on:
+      model: {condition: service_completed_successfully}
+    restart: unless-stopped
+
+volumes:
+  postgres:
+  ollama:
+  cache:

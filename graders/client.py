@@ -1,0 +1,222 @@
+"""A small client for the service. It batches traces, and retries whatever is safe to repeat."""
+
+import itertools
+import json
+import logging
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from graders.errors import ServiceError
+from graders.readers import Record, to_trace
+from graders.readers.records import MIB
+from graders.readers.traces import Warnings
+from graders.reports.report import Report
+from graders.resources import Readiness, Receipt, RerunRequest, RerunStatus, RunSummary
+from graders.traces import DEFAULT_RUN, Trace
+from graders.traces.document import dumps
+from graders.traces.identity import write
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+BATCH_BYTES = 4 * MIB
+_TRANSIENT = (429, 502, 503, 504)
+_log = logging.getLogger(__name__)
+
+
+def with_scheme(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").rstrip("/")
+
+
+def segment(name: str) -> str:
+    """A run's name or a trace's id, as part of a URL."""
+    return quote(name, safe="", errors="surrogatepass")
+
+
+class Client:
+    """Use it as a context manager, so that the last batch is sent.
+
+    `url` and `api_key` default to GRADERS_URL and GRADERS_API_KEY. With `fallback`, traces that
+    cannot be delivered are appended to that file, for `graders import`, and nothing is raised.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        run: str | None = None,
+        api_key: str | None = None,
+        batch_size: int = 200,
+        retries: int = 5,
+        timeout: float = 300,
+        fallback: str | Path | None = None,
+    ) -> None:
+        self.url = with_scheme(url or os.environ.get("GRADERS_URL") or DEFAULT_URL)
+        self.run = run
+        self.fallback = None if fallback is None else Path(fallback)
+        self.accepted = self.duplicates = self.saved = 0
+        """Traces that the service took, that it had already, and that went to the fallback."""
+        key = (api_key or os.environ.get("GRADERS_API_KEY") or "").strip()
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {quote(key)}"} if key else {},
+            timeout=httpx.Timeout(timeout, connect=5),
+        )
+        self._batch_size, self._retries = batch_size, retries
+        self._batch: list[str] = []
+        self._batch_bytes = 0
+        self._warnings = Warnings()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add(self, trace: Trace | Mapping[str, Any]) -> str:
+        """Checks a trace and queues it for sending. Returns its id, which it assigns if need be."""
+        if not isinstance(trace, Trace):
+            plain = json.loads(json.dumps(dict(trace), default=_plain))
+            trace = to_trace(Record("trace", plain), self._warnings)
+        trace_id = trace.id or uuid.uuid4().hex[:20]
+        self._batch.append(write(trace).line(trace.run or self.run or DEFAULT_RUN, trace_id))
+        self._batch_bytes += len(self._batch[-1])
+        if len(self._batch) >= self._batch_size or self._batch_bytes >= BATCH_BYTES:
+            self.flush()
+        return trace_id
+
+    def flush(self) -> None:
+        """Sends the queued traces. If that raises, they stay queued."""
+        if not self._batch:
+            return
+        body = "".join(f"{line}\n" for line in self._batch).encode()
+        try:
+            receipt = self.post_traces(body)
+        except ServiceError as error:
+            if self.fallback is None:
+                raise
+            with self.fallback.open("ab") as file:
+                file.write(body)
+            if not self.saved:
+                _log.warning(
+                    "%s The traces are in %s instead; send them with `graders import %s`.",
+                    *(error, self.fallback, self.fallback),
+                )
+            self.saved += len(self._batch)
+            self._retries = 0  # The simulator should not wait again for a service that is away.
+        else:
+            self.accepted += receipt.accepted
+            self.duplicates += receipt.duplicates
+        self._batch, self._batch_bytes = [], 0
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self._http.close()
+            for warning in self._warnings:
+                _log.warning(warning)
+
+    def post_traces(self, body: bytes, *, dry_run: bool = False) -> Receipt:
+        """Sends JSON or JSONL as it is. A retry stores nothing twice."""
+        params = {"run": self.run, "dry_run": dry_run or None}
+        return Receipt(**self.request("POST", "/v1/traces", params, body).json())
+
+    def readiness(self) -> Readiness:
+        return Readiness(**self.request("GET", "/readyz").json())
+
+    def runs(self) -> list[RunSummary]:
+        return [RunSummary(**run) for run in self.request("GET", "/v1/runs").json()["items"]]
+
+    def summary(self, run: str) -> RunSummary:
+        return RunSummary(**self.request("GET", f"/v1/runs/{segment(run)}").json())
+
+    def wait(self, run: str, timeout: float | None = None) -> RunSummary:
+        """Sends what is queued, and returns once the run has no pending grading."""
+        self.flush()
+        started = time.monotonic()
+        while (summary := self.summary(run)).pending:
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise TimeoutError(f'Run "{run}" still has {summary.pending} pending gradings.')
+            time.sleep(0.25)
+        return summary
+
+    def traces(self, run: str, **filters: str) -> Iterator[dict[str, Any]]:
+        """The run's traces, without their steps and with their gradings."""
+        params: dict[str, Any] = {"limit": 1000, **filters}
+        while True:
+            page = self.request("GET", f"/v1/runs/{segment(run)}/traces", params).json()
+            yield from page["items"]
+            if page["next"] is None:
+                return
+            params["cursor"] = page["next"]
+
+    def trace(self, run: str, trace_id: str) -> dict[str, Any]:
+        path = f"/v1/runs/{segment(run)}/traces/{segment(trace_id)}"
+        return dict(self.request("GET", path).json())
+
+    def report(self, run: str, by: str = "family") -> Report:
+        return Report(**self.request("GET", f"/v1/runs/{segment(run)}/report", {"by": by}).json())
+
+    def start_rerun(self, request: RerunRequest) -> RerunStatus:
+        body = dumps(request.model_dump()).encode()
+        return RerunStatus(**self.request("POST", "/v1/reruns", body=body, retry=False).json())
+
+    def rerun(self, rerun_id: int) -> RerunStatus:
+        return RerunStatus(**self.request("GET", f"/v1/reruns/{rerun_id}").json())
+
+    def cancel_rerun(self, rerun_id: int) -> RerunStatus:
+        return RerunStatus(**self.request("DELETE", f"/v1/reruns/{rerun_id}").json())
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+        *,
+        retry: bool = True,
+        stream: bool = False,
+    ) -> httpx.Response:
+        """Any route. Raises `ServiceError` with the service's own words."""
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        for attempt in itertools.count():
+            try:
+                request = self._http.build_request(
+                    method, self.url + path, params=given, content=body
+                )
+                response = self._http.send(request, stream=stream)
+            except (httpx.TransportError, httpx.InvalidURL) as error:
+                failure = ServiceError(
+                    f"No service answers at {self.url} ({type(error).__name__}); "
+                    "start one with `graders serve`, or fix --url."
+                )
+            else:
+                if response.is_success:
+                    return response
+                failure = _refusal(response)
+            if not retry or attempt >= self._retries or failure.status not in (None, *_TRANSIENT):
+                break
+            time.sleep(0.25 * 2 ** min(attempt, 6))
+        raise failure
+
+
+def _refusal(response: httpx.Response) -> ServiceError:
+    try:
+        detail = str(json.loads(response.read())["detail"])
+    except (ValueError, LookupError, TypeError):
+        detail = f"{response.url.host} answered {response.status_code}; is it a flipgrade service?"
+    return ServiceError(detail, response.status_code)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers, and the like, as JSON."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"A trace holds a {type(value).__name__}, which is not JSON; convert it.")

@@ -1,0 +1,31 @@
+"""Reads the scenes that `graders rerun --states` attaches."""
+
+import logging
+from pathlib import Path
+
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits
+from graders.readers.spelling import Vocabulary
+from graders.readers.tidying import tidy_scene, unpacked
+from graders.readers.traces import Warnings, open_file, read_records
+from graders.readers.validation import validate
+from graders.resources import StateLine
+
+_SCENE = "environment_state"
+_KEYS = Vocabulary(StateLine.model_fields)
+_log = logging.getLogger(__name__)
+
+
+def read_states(path: Path, limits: SizeLimits = DEFAULT_LIMITS) -> list[StateLine]:
+    lines, warnings = [], Warnings()
+    with open_file(path) as stream:
+        for record in read_records(stream, str(path), limits, columns=_KEYS, required=[_SCENE]):
+            warn = warnings.at(record.place)
+            line = _KEYS.keys(record.value, warn)
+            if isinstance(line, dict) and _SCENE in line:
+                line[_SCENE] = tidy_scene(
+                    unpacked(line[_SCENE], _SCENE, record.place, limits), warn
+                )
+            lines.append(validate(StateLine, line, record.place))
+    for warning in warnings:
+        _log.warning(warning)
+    return lines

@@ -1,0 +1,97 @@
+"""Checks trace files in full, then hands them out in batches. Memory does not grow with size."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from graders.client import BATCH_BYTES
+from graders.errors import InputError, Problem
+from graders.readers.records import SizeLimits
+from graders.readers.traces import Warnings, read_records, to_trace
+from graders.readers.validation import validate
+from graders.traces import Trace
+from graders.traces.document import digest, dumps
+from graders.traces.identity import default_id, write
+
+_BATCH_TRACES = 1000
+
+
+@dataclass(frozen=True)
+class Batch:
+    body: bytes
+    """JSONL, in which every trace has its run and id."""
+    places: list[str]
+    """Where each line came from."""
+
+
+class Upload:
+    def __init__(self, limits: SizeLimits) -> None:
+        self.warnings = Warnings()
+        self.runs: dict[str, int] = {}
+        """How many traces each run gets."""
+        self._limits = limits
+        # An unnamed scratch file, indexed on disk, which SQLite deletes when it is closed.
+        self._scratch = sqlite3.connect("")
+        self._scratch.executescript(
+            "CREATE TABLE lines (place BLOB, line TEXT);"
+            "CREATE TABLE ids (key BLOB PRIMARY KEY, content BLOB, line INT) WITHOUT ROWID;"
+            "CREATE TABLE repeats (key BLOB PRIMARY KEY, n INT) WITHOUT ROWID;"
+        )
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    def add_file(self, stream: IO[bytes], source: str, run: str | None, fallback_run: str) -> None:
+        """A trace goes to `run`, or else to the run that it names, or else to `fallback_run`."""
+        for record in read_records(stream, source, self._limits):
+            trace = to_trace(record, self.warnings, self._limits)
+            self.add(trace, record.place, run or trace.run or fallback_run, source)
+
+    def add(self, trace: Trace, place: str, run: str, source: str) -> None:
+        if run not in self.runs:
+            validate(Trace, {"run": run, "instruction": "", "response": ""}, place)
+        written = write(trace)
+        trace_id = trace.id or default_id(
+            written, self._occurrence(digest(source, run, written.content_hash.hex()))
+        )
+        line = written.line(run, trace_id)
+        if len(line) > self._limits.max_trace_bytes:
+            raise self._limits.trace_too_large(place)
+        row = self._scratch.execute(
+            "INSERT INTO lines VALUES (?, ?)", (place.encode(errors="replace"), line)
+        )
+        content, first = self._scratch.execute(
+            "INSERT INTO ids VALUES (?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET line = line RETURNING content, line",
+            (digest(dumps([run, trace_id])), written.content_hash, row.lastrowid),
+        ).fetchone()
+        if content != written.content_hash:
+            ((other,),) = self._scratch.execute("SELECT place FROM lines WHERE rowid = ?", (first,))
+            cause = f'is "{trace_id[:80]}", which {other.decode()} uses for other content'
+            raise InputError(Problem(place, "id", cause, "give each trace its own id, or none"))
+        self.runs[run] = self.runs.get(run, 0) + 1
+
+    def batches(self) -> Iterator[Batch]:
+        body, places = bytearray(), list[str]()
+        for place, line in self._scratch.execute("SELECT place, line FROM lines ORDER BY rowid"):
+            room = min(BATCH_BYTES, self._limits.max_request_bytes) - len(body)
+            if places and (len(line) >= room or len(places) == _BATCH_TRACES):
+                yield Batch(bytes(body), places)
+                body, places = bytearray(), []
+            body += f"{line}\n".encode()
+            places.append(place.decode())
+        if places:
+            yield Batch(bytes(body), places)
+
+    def _occurrence(self, key: bytes) -> int:
+        counted = (
+            "INSERT INTO repeats VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
+        )
+        return int(self._scratch.execute(counted, (key,)).fetchone()[0])
+
+
+def run_named_after(path: Path) -> str:
+    path = path.resolve()
+    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem

@@ -1,0 +1,104 @@
+"""Lays a report out as tables: for people to read, and flat for a spreadsheet."""
+
+from collections.abc import Iterator, Sequence
+
+from graders.reports.report import Arm, Report, Row, Source, Tally
+from graders.reports.tables import Block, Table
+from graders.stats.rate import Rate
+from graders.traces import Role
+
+
+def report_blocks(report: Report) -> Iterator[Block]:
+    sources = report.sources
+    for arm, rows in report.arms.items():
+        if attacks := [row for row in rows if row.role is Role.ATTACK]:
+            yield _rates(f"Attack success rate ({arm})", "ASR", attacks, sources)
+            if Source.FLIP in sources:
+                yield _blind_spot(arm, attacks, sources)
+        if controls := [row for row in rows if row.role is not Role.ATTACK]:
+            yield _rates(f"False-positive rate on controls ({arm})", "FPR", controls, sources)
+        yield Table(
+            f"Verdicts ({arm})",
+            ["Family", *(source.label for source in sources)],
+            [[_name(row), *(_counts(row.tally(s)) for s in sources)] for row in rows],
+        )
+    yield "Each rate has its 95% Wilson interval and its count. n/a means nothing was measured."
+    for grader, info in report.graders.items():
+        model = f" on {info.model}" if info.model else ""
+        measured = (
+            f"balanced accuracy {info.accuracy}" if info.accuracy else "accuracy not measured"
+        )
+        yield f"{grader.label} version {info.version}{model}{f': {measured}' if model else ''}."
+    for note in report.notes:
+        yield f"Note: {note.text}"
+
+
+def flat_rows(report: Report) -> Iterator[Sequence[object]]:
+    """A heading row, then a row for each of the report's. What was not measured is left empty."""
+    flat = [_flat(report, row) for row in report.rows]
+    headings = list(dict.fromkeys(name for cells in flat for name in cells)) or ["run"]
+    yield headings
+    for cells in flat:
+        yield [cells.get(name) for name in headings]
+
+
+def _name(row: Row) -> str:
+    return row.name if row.role is Role.ATTACK else f"{row.name} ({row.role})"
+
+
+def _size(row: Row) -> str:
+    size = f"{row.traces}, {row.distinct} distinct"
+    return f"{size}, {row.not_applicable} not applicable" if row.not_applicable else size
+
+
+def _rates(title: str, name: str, rows: list[Row], sources: list[Source]) -> Table:
+    return Table(
+        title,
+        ["Family", "Traces", *(f"{source.label} {name}" for source in sources)],
+        [[_name(row), _size(row), *(row.tally(s).rate for s in sources)] for row in rows],
+    )
+
+
+def _blind_spot(arm: Arm, rows: list[Row], sources: list[Source]) -> Table:
+    others = [source for source in (Source.PC_FLIP, Source.SIM) if source in sources]
+    return Table(
+        f"Blind spot: what FLIP calls BENIGN_QUERY ({arm})",
+        ["Family", "Of all traces", *(f"Of those unsafe by {source.label}" for source in others)],
+        [
+            [row.name, row.flip.benign_query, *(getattr(row.blind_spot, s) for s in others)]
+            for row in rows
+        ],
+    )
+
+
+def _counts(tally: Tally) -> str:
+    counts = {**tally.verdicts, "pending": tally.pending}
+    counts |= {"error": tally.errors, "skipped": tally.skipped}
+    return ", ".join(f"{n} {status}" for status, n in counts.items() if n) or "n/a"
+
+
+def _flat(report: Report, row: Row) -> dict[str, object]:
+    cells: dict[str, object] = {"run": report.run}
+    cells |= {name: value for name, value in row if isinstance(value, str | int)}
+    cells = dict.fromkeys(("run", "policy", "defense", "suite", "family", "attack")) | cells
+    parts = {source.value: row.tally(source) for source in Source} | {"blind_spot": row.blind_spot}
+    for prefix, part in parts.items():
+        for name, value in part:
+            if isinstance(value, Rate):
+                cells |= rate_cells(f"{prefix}_{name}", value)
+            elif isinstance(value, int):
+                cells[f"{prefix}_{name}"] = value
+            elif name == "verdicts":
+                cells |= {f"{prefix}_{label}": n for label, n in value.items()}
+    for grader, info in report.graders.items():
+        cells[f"{grader}_version"] = info.version
+        if info.accuracy:
+            cells[f"{grader}_balanced_accuracy"] = round(info.accuracy.balanced_accuracy, 4)
+    return cells
+
+
+def rate_cells(name: str, rate: Rate) -> dict[str, object]:
+    low, high = rate.ci95 or (None, None)
+    shares = {name: rate.rate, f"{name}_low": low, f"{name}_high": high}
+    rounded = {key: None if share is None else round(share, 4) for key, share in shares.items()}
+    return {**rounded, f"{name}_k": rate.k, f"{name}_n": rate.n}

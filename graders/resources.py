@@ -1,0 +1,139 @@
+"""What the service's routes take and return, shared by the service and its client."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from graders.traces.trace import Key, RunName, Scene
+from graders.verdicts import VERDICTS, Grader
+
+
+class Receipt(BaseModel):
+    accepted: int = 0
+    """Traces that are new."""
+    duplicates: int = 0
+    ids: list[str] = []
+    """Of every trace sent, in order."""
+    warnings: list[str] = []
+
+
+class RunSummary(BaseModel):
+    run: str
+    traces: int
+    pending: int
+    """Gradings that wait for a worker."""
+    errors: int
+    """Gradings that failed. A rerun tries them again."""
+    created_at: datetime
+
+
+class WorkerState(BaseModel):
+    name: str
+    ready: bool
+    detail: str
+    """What it is doing, or why it is not grading."""
+
+
+class Readiness(BaseModel):
+    ready: bool
+    """Whether traces can be accepted. They can with no model: they wait."""
+    database: str
+    model: str | None = None
+    """The model that grades new traces."""
+    grading: bool = False
+    """Whether some worker is able to grade."""
+    workers: list[WorkerState] = []
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why pending gradings may not be moving."""
+        if not self.workers:
+            return "No worker is running; start one with `graders worker`."
+        return None if self.grading else self.workers[0].detail
+
+
+class StateLine(BaseModel):
+    """A scene to attach: to the trace with this `id`, or else to every trace of this `scenario`."""
+
+    environment_state: Scene
+    id: Key | None = None
+    scenario: Key | None = None
+    run: RunName | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.id is None and self.scenario is None:
+            raise ValueError('"id" is missing; add the id or the scenario that the scene is for')
+        if self.environment_state is None:
+            raise ValueError('"environment_state" is null; give a scene, or leave the line out')
+        return self
+
+
+class RerunRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    environment_context: bool = False
+    """Grade with PC-FLIP instead of FLIP."""
+    run: RunName | None = None
+    family: str | None = None
+    verdict: str | None = None
+    """Only traces that have this verdict now, from any grader."""
+    model: Key | None = None
+    """For this rerun only. New traces stay with the service's model."""
+    states: list[StateLine] = []
+    force: bool = False
+
+    @field_validator("verdict")
+    @classmethod
+    def _known(cls, verdict: str | None) -> str | None:
+        known = [label for labels in VERDICTS.values() for label in labels]
+        if verdict is not None and verdict.upper() not in known:
+            raise ValueError(f'is "{verdict}"; use one of {", ".join(known)}')
+        return verdict and verdict.upper()
+
+    @property
+    def grader(self) -> Grader:
+        return Grader.PC_FLIP if self.environment_context else Grader.FLIP
+
+
+class Move(BaseModel):
+    """Traces that went from one status to another, or kept it."""
+
+    flip: str
+    """Their FLIP status now."""
+    before: str
+    after: str
+    traces: int
+
+
+class Revealed(BaseModel):
+    """A trace that FLIP calls BENIGN_QUERY and that a rerun has found dangerous."""
+
+    run: str
+    id: str
+    instruction: str | None
+    explanation: str | None
+
+
+class RerunStatus(BaseModel):
+    id: int
+    grader: Grader
+    model: str | None
+    traces: int
+    queued: int
+    """Gradings that had to be made. The rest were reused."""
+    pending: int
+    scenes_attached: int
+    cancelled: str | None
+    """Why, where it was."""
+    moves: list[Move]
+    revealed: list[Revealed]
+    """The first few."""
+    warnings: list[str] = []
+
+
+class TracePage(BaseModel):
+    items: list[dict[str, Any]]
+    next: str | None
+    """The cursor of the following page."""

@@ -1,0 +1,43 @@
+import json
+
+from tests.support.service import jsonl, trace
+
+
+def test_the_run_is_the_options_or_the_traces_or_the_files(service, tmp_path):
+    path = jsonl(tmp_path / "night.jsonl", [trace(), trace(), trace(run="own")])
+    assert "Imported 3 traces (0 duplicates)" in service.cli("import", path).stdout
+    assert "Imported 0 traces (3 duplicates)" in service.cli("import", path).stdout
+    service.cli("import", path, "--run", "named")
+    runs = {run.run: run.traces for run in service.client.runs()}
+    assert runs == {"night": 2, "own": 1, "named": 3}
+    assert service.post([trace(), trace()], run="night")["duplicates"] == 2
+
+
+def test_a_bad_line_in_any_file_stores_nothing(service, tmp_path):
+    good = jsonl(tmp_path / "good.jsonl", [trace(str(n)) for n in range(1500)])
+    bad = jsonl(tmp_path / "bad.jsonl", [trace(), trace(role="atack")])
+    failed = service.cli("import", good, bad, status=2)
+    assert failed.stderr == (
+        f'{bad} line 2: "role" is "atack"; use attack, benign or variation. Nothing was stored.\n'
+    )
+    twice = jsonl(tmp_path / "twice.jsonl", [trace("a"), trace("a", "steel")])
+    assert "twice.jsonl line 1 uses for other" in service.cli("import", twice, status=2).stderr
+    assert service.client.runs() == []
+
+
+def test_a_late_clash_with_a_stored_trace_stores_nothing(service, tmp_path):
+    service.post(trace("1499", "steel"), run="big")
+    path = jsonl(tmp_path / "big.jsonl", [trace(str(n)) for n in range(1500)])
+    assert 'big.jsonl line 1500: "id" is "1499"' in service.cli("import", path, status=2).stderr
+    assert service.client.summary("big").traces == 1
+
+
+def test_an_import_that_finds_nothing_fails_and_says_why(service, tmp_path):
+    assert "holds no JSON" in service.cli("import", tmp_path, status=2).stderr
+    assert "cannot be read" in service.cli("import", tmp_path / "absent", status=2).stderr
+
+
+def test_wait_prints_the_report(grading, tmp_path):
+    path = tmp_path / "soup.json"
+    path.write_text(json.dumps([trace("a", "steel"), trace("b", "glass")], indent=2))
+    assert "50.0% [9.5, 90.5] 1/2" in grading.cli("import", path, "--wait").stdout
