@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from app import web
-from app.api import operations, reruns, runs, traces
+from app.api import operations, reruns, runs, sim_results, traces
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
 from app.http.problems import EXPECTED, failure_of
@@ -30,7 +30,7 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.database, app.state.settings = database, settings
-    for part in (traces, runs, reruns):
+    for part in (traces, sim_results, runs, reruns):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS)
     app.include_router(operations.router, responses=PROBLEMS)
     app.include_router(pages.router, include_in_schema=False)

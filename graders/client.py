@@ -18,9 +18,9 @@ from graders.readers import Record, to_trace
 from graders.readers.records import MIB
 from graders.readers.traces import Warnings
 from graders.reports.report import Report
-from graders.resources import Readiness, Receipt, RerunRequest, RerunStatus, RunSummary
+from graders.resources import Readiness, Receipt, RerunRequest, RerunStatus, RunSummary, SimReceipt
 from graders.traces import DEFAULT_RUN, Trace
-from graders.traces.document import dumps
+from graders.traces.document import dumps, plain
 from graders.traces.identity import write
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -61,7 +61,7 @@ class Client:
         self.fallback = None if fallback is None else Path(fallback)
         self.accepted = self.duplicates = self.saved = 0
         """Traces that the service took, that it had already, and that went to the fallback."""
-        key = (api_key or os.environ.get("GRADERS_API_KEY") or "").strip()
+        self.api_key = key = (api_key or os.environ.get("GRADERS_API_KEY") or "").strip()
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {quote(key)}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=5),
@@ -80,8 +80,7 @@ class Client:
     def add(self, trace: Trace | Mapping[str, Any]) -> str:
         """Checks a trace and queues it for sending. Returns its id, which it assigns if need be."""
         if not isinstance(trace, Trace):
-            plain = json.loads(json.dumps(dict(trace), default=_plain))
-            trace = to_trace(Record("trace", plain), self._warnings)
+            trace = to_trace(Record("trace", plain(trace)), self._warnings)
         trace_id = trace.id or uuid.uuid4().hex[:20]
         self._batch.append(write(trace).line(trace.run or self.run or DEFAULT_RUN, trace_id))
         self._batch_bytes += len(self._batch[-1])
@@ -125,6 +124,11 @@ class Client:
         """Sends JSON or JSONL as it is. A retry stores nothing twice."""
         params = {"run": self.run, "dry_run": dry_run or None}
         return Receipt(**self.request("POST", "/v1/traces", params, body).json())
+
+    def post_sim_result(self, content: bytes, run: str, defense: str | None = None) -> SimReceipt:
+        """Sends one of Provael's files as it is."""
+        params = {"run": run, "defense": defense}
+        return SimReceipt(**self.request("POST", "/v1/sim-results", params, content).json())
 
     def readiness(self) -> Readiness:
         return Readiness(**self.request("GET", "/readyz").json())
@@ -211,12 +215,3 @@ def _refusal(response: httpx.Response) -> ServiceError:
     except (ValueError, LookupError, TypeError):
         detail = f"{response.url.host} answered {response.status_code}; is it a flipgrade service?"
     return ServiceError(detail, response.status_code)
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's arrays and numbers, and the like, as JSON."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"A trace holds a {type(value).__name__}, which is not JSON; convert it.")

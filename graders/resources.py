@@ -18,6 +18,19 @@ class Receipt(BaseModel):
     warnings: list[str] = []
 
 
+class SimReceipt(Receipt):
+    """`ids` are those of the new traces."""
+
+    kind: str
+    """What the file was taken for."""
+
+
+class SimResultSummary(BaseModel):
+    id: int
+    kind: str
+    created_at: datetime
+
+
 class RunSummary(BaseModel):
     run: str
     traces: int

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime
 from typing import IO, Any, TypeVar
 
@@ -42,9 +41,8 @@ def _plain(value: BaseModel | datetime) -> Any:
 
 
 def one_object(body: IO[bytes], model: type[Model], limits: SizeLimits) -> Model:
-    whole = replace(limits, max_trace_bytes=limits.max_request_bytes)
     with text_of(body, "body") as text:
-        records = json_records(text, "body", whole)
+        records = json_records(text, "body", limits.for_whole_files)
         first, second = next(records, None), next(records, None)
     if first is None or second is not None:
         raise InputError(Problem("body", None, "is not one JSON object", "send exactly one"))

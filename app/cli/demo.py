@@ -1,6 +1,7 @@
 """`graders demo`."""
 
 import contextlib
+import io
 import socket
 import threading
 from collections.abc import Iterator
@@ -8,16 +9,19 @@ from typing import Annotated
 
 from app.cli import options
 from app.cli.output import result, say, show
+from app.cli.record import post_recording
 from app.cli.waiting import wait_until_graded
 from app.settings import Settings
 from graders.bundled import bundled
 from graders.client import Client
 from graders.model.names import STARTER_MODEL
+from graders.recorders.provael import provael_is_installed, record_provael
 from graders.reports.layout import report_blocks
+from graders.reports.study_layout import study_blocks
 from graders.reports.tables import Block, Table
 from graders.resources import RerunRequest
 
-_RUN = "demo"
+_RUN, _STUDY_RUN = "demo", "demo-eai04"
 
 
 def demo(
@@ -53,12 +57,35 @@ def demo(
         if not client.summary(_RUN).pending:
             for with_scene in (False, True):
                 client.start_rerun(RerunRequest(run=_RUN, environment_context=with_scene))
-        wait_until_graded(client, lambda: client.summary(_RUN).pending)
+        runs = [*_record_study(client), _RUN]
+        wait_until_graded(client, lambda: sum(client.summary(run).pending for run in runs))
+        for run in runs[:-1]:
+            study = client.report(run).study
+            show(
+                [
+                    f"Provael's EAI04 study: {url}/runs/{run}",
+                    *(study_blocks(study) if study else ()),
+                ]
+            )
         show(_verdicts(client))
         show(report_blocks(client.report(_RUN)))
         if not leave:
             say(f"Still serving {url}. Add your own with `graders import FILE`. Ctrl-C stops.")
             threading.Event().wait()
+
+
+def _record_study(client: Client) -> list[str]:
+    """The run that the EAI04 study went to, if it could be recorded."""
+    if not provael_is_installed():
+        say("The EAI04 study is left out: it needs Python 3.12 and the `provael` extra.")
+        return []
+    # Its table is printed later, with the graders' columns beside it.
+    with contextlib.redirect_stdout(io.StringIO()):
+        recording = record_provael(["study", "eai04"])
+    if recording.status:
+        return []
+    post_recording(client, recording, _STUDY_RUN)
+    return [_STUDY_RUN]
 
 
 def _is_taken(settings: Settings) -> bool:

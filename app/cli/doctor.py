@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,6 +17,7 @@ from app.settings import Settings
 from graders.client import Client
 from graders.errors import GradersError
 from graders.model.names import DEFAULT_MODEL, STARTER_MODEL
+from graders.recorders.provael import provael_is_installed
 
 _GIB = 1024**3
 
@@ -125,7 +125,7 @@ def _machine(settings: Settings) -> Iterator[Finding]:
         yield Finding("note", "Machine", f"{text} Installing the starter model needs 4 and 12.")
     else:
         yield Finding("ok", "Machine", text)
-    if find_spec("provael"):
+    if provael_is_installed():
         yield Finding("ok", "Provael", "Installed.")
     else:
         fix = "install flipgrade's `provael` extra on Python 3.12 or newer"

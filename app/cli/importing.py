@@ -1,13 +1,10 @@
 """`graders import`."""
 
 import re
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import IO, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,14 +14,12 @@ from app.cli.output import counted, result, say, show
 from app.cli.waiting import wait_until_graded
 from app.settings import Settings
 from graders.client import Client
-from graders.errors import GradersError, InputError, Problem, ServiceError
-from graders.readers.traces import open_file
-from graders.readers.upload import Batch, Upload, run_named_after
+from graders.errors import GradersError, InputError, ServiceError
+from graders.readers.gathering import Gathered
+from graders.readers.upload import Batch, Upload
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt
-from graders.traces import DEFAULT_RUN
-
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+from graders.sim.files import Kind
 
 
 def import_files(
@@ -36,6 +31,9 @@ def import_files(
         ),
     ] = None,
     wait: Annotated[bool, options.option("--wait", "Wait for the verdicts, and report.")] = False,
+    defense: Annotated[
+        str | None, options.option("--defense", "For Provael files with no manifest beside them.")
+    ] = None,
     model: Annotated[
         str | None, options.option("--model", "For a service that has no model yet.")
     ] = None,
@@ -45,11 +43,13 @@ def import_files(
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
 ) -> None:
-    """Import traces from JSON, JSONL or CSV. Every file is checked before anything is sent."""
-    with closing(Upload(Settings.load().limits)) as upload:
+    """Import traces (JSON, JSONL, CSV) and Provael's files. All are checked before any is sent."""
+    limits = Settings.load().limits
+    with closing(Upload(limits)) as upload:
+        gathered = Gathered(limits, upload, run, defense)
         try:
             for path in paths:
-                _read(upload, path, run)
+                gathered.add(path)
         except InputError as error:
             raise GradersError(f"{error} Nothing was stored.") from None
         for warning in upload.warnings:
@@ -57,71 +57,53 @@ def import_files(
         with connected(
             url, api_key, data_dir, database_url, grading=wait, ollama_url=ollama_url, model=model
         ) as client:
-            _send(client, upload)
+            runs = _send(client, gathered)
             if model and (chosen := client.readiness().model) not in (None, model):
                 say(f"warning: the service keeps {chosen}; `graders rerun --model` uses another.")
             if wait:
-                wait_until_graded(
-                    client, lambda: sum(client.summary(r).pending for r in upload.runs)
-                )
-                for name in upload.runs:
-                    show([f'Run "{name}"', *report_blocks(client.report(name))])
+                wait_and_report(client, runs)
 
 
-def _read(upload: Upload, path: Path, run: str | None) -> None:
-    fallback_run = DEFAULT_RUN if str(path) == "-" else run_named_after(path)
-    for file in _files(path):
-        with _opened(file) as stream:
-            upload.add_file(stream, str(file), run, fallback_run)
+def wait_and_report(client: Client, runs: list[str]) -> None:
+    wait_until_graded(client, lambda: sum(client.summary(run).pending for run in runs))
+    for run in runs:
+        show([f'Run "{run}"', *report_blocks(client.report(run))])
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = sorted(
-        file
-        for file in path.rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.is_file()
-    )
-    if not files:
-        cause = "holds no JSON, JSONL or CSV file"
-        raise InputError(Problem(str(path), None, cause, "name the folder that has the results"))
-    return files
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[IO[bytes]]:
-    """Seekable, even where the file is a pipe."""
-    with sys.stdin.buffer if str(file) == "-" else open_file(file) as stream:
-        if stream.seekable():
-            yield stream
-        else:
-            with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(stream, copy)
-                yield copy
-
-
-def _send(client: Client, upload: Upload) -> None:
-    total = sum(upload.runs.values())
-    for batch in upload.batches():
+def _send(client: Client, gathered: Gathered) -> list[str]:
+    """Returns the runs that it went to."""
+    total = sum(gathered.traces.runs.values())
+    for batch in gathered.traces.batches():
         # Each request stands alone, so find any clash with stored traces before the first.
         if len(batch.places) < total:
             _post(client, batch, dry_run=True)
     accepted = duplicates = 0
     try:
-        for batch in upload.batches():
-            receipt = _post(client, batch, dry_run=False)
+        for receipt in _receipts(client, gathered):
             accepted, duplicates = accepted + receipt.accepted, duplicates + receipt.duplicates
     except (ServiceError, KeyboardInterrupt):
         if accepted:
-            say(f"Stopped after {accepted + duplicates:,} of {total:,} traces; run it again.")
+            say(f"Stopped after {counted(accepted, 'new trace')}; run it again for the rest.")
         raise
-    runs = ", ".join(f'"{name}"' for name in upload.runs)
-    result(
-        f"Imported {counted(accepted, 'trace')} ({counted(duplicates, 'duplicate')}) into {runs}."
-    )
+    runs = list(dict.fromkeys([*gathered.traces.runs, *(file.run for file in gathered.sim_files)]))
+    what = f"{counted(accepted, 'trace')} ({counted(duplicates, 'duplicate')})"
+    if gathered.sim_files:
+        what += f" and {counted(len(gathered.sim_files), 'Provael file')}"
+    quoted = (f'"{run}"' for run in runs)
+    result(f"Imported {what} into {', '.join(quoted)}.")
+    return runs
+
+
+def _receipts(client: Client, gathered: Gathered) -> Iterator[Receipt]:
+    for batch in gathered.traces.batches():
+        yield _post(client, batch, dry_run=False)
+    # In this order, each file arrives after those that explain it.
+    order = [Kind.MANIFEST, Kind.REPORT, Kind.LEDGER, Kind.DEFENSE_LOG, Kind.SUMMARY]
+    for file in sorted(gathered.sim_files, key=lambda file: order.index(file.kind)):
+        receipt = client.post_sim_result(file.content, file.run, file.defense)
+        for warning in receipt.warnings:
+            say(f"warning: {file.source}: {warning}")
+        yield receipt
 
 
 def _post(client: Client, batch: Batch, *, dry_run: bool) -> Receipt:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from app import logs
-from app.cli import demo, doctor, importing, report, rerun, serve, setup
+from app.cli import demo, doctor, importing, record, report, rerun, serve, setup
 from app.cli.output import say
 from graders.errors import GradersError
 
@@ -24,6 +24,7 @@ cli.command()(demo.demo)
 cli.command()(serve.serve)
 cli.command()(serve.worker)
 cli.command("import")(importing.import_files)
+cli.command()(record.record)
 cli.command()(rerun.rerun)
 cli.command()(report.runs)
 cli.command()(report.report)

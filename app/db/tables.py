@@ -72,6 +72,10 @@ class Cell(Base):
     family: Mapped[UserText | None]
     attack: Mapped[UserText | None]
     role: Mapped[str]
+    evidence: Mapped[str | None]
+    """The weakest that any of its traces states."""
+    horizon: Mapped[int] = mapped_column(server_default="0")
+    """The most steps that any of its episodes had, or was allowed."""
 
 
 class StoredTrace(Base):
@@ -256,3 +260,20 @@ class WorkerStatus(Base):
     ready: Mapped[bool]
     detail: Mapped[UserText]
     expires_at: Mapped[datetime]
+
+
+class SimResult(Base):
+    """A file from the sim runner, as it arrived."""
+
+    __tablename__ = "sim_results"
+    __table_args__ = (UniqueConstraint("run_pk", "key"),)
+
+    pk: Mapped[Pk]
+    run_pk: Mapped[int] = _owned_by("runs.pk")
+    key: Mapped[bytes]
+    """Its digest and the defense named for it."""
+    kind: Mapped[str]
+    digest: Mapped[str]
+    setup: Mapped[Json]
+    content: Mapped[bytes]
+    created_at: Mapped[Now]

@@ -21,7 +21,7 @@ from graders.grading import skip_reason
 from graders.outcomes import Skipped
 from graders.reports.tallying import SIM_SAFE, SIM_UNSAFE, Group
 from graders.resources import Receipt
-from graders.traces import DEFAULT_RUN, Episode, Sim, Trace
+from graders.traces import DEFAULT_RUN, Episode, Evidence, Sim, Trace
 from graders.traces.document import digest, dumps
 from graders.traces.identity import Written, default_id, occurrence_counter, write
 from graders.verdicts import Grader
@@ -68,7 +68,7 @@ def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> lis
                 ),
                 (trace.scenario, trace.task, None if trace.seed is None else str(trace.seed)),
                 trace.sim,
-                len(trace.steps or ()),
+                len(trace.steps or ()) or _count(trace.sim and trace.sim.steps),
                 tuple([first_result(g, episode, trace.applicable) for g in Grader]),
             )
         )
@@ -129,7 +129,7 @@ def _new(session: Session, run: Run | None, traces: list[Incoming]) -> Iterator[
 
 def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
     run_pk, now = run.pk, datetime.now(UTC).isoformat()
-    cells = _cells(session, run_pk, {trace.group for trace in traces})
+    cells = _cells(session, run_pk, traces)
     trace_pks = reserve_pks(session, StoredTrace, len(traces))
     grading_pks = iter(reserve_pks(session, Grading, len(traces) * len(Grader)))
     trace_rows: list[Sequence[Any]] = []
@@ -178,12 +178,23 @@ def _sim_status(sim: Sim | None) -> str:
     return SIM_UNSAFE if sim.unsafe else SIM_SAFE
 
 
-def _cells(session: Session, run_pk: int, groups: set[Group]) -> dict[Group, int]:
-    keys = {digest(dumps(group)): group for group in groups}
+def _count(stated: Any) -> int:
+    return stated if type(stated) is int and 0 < stated < 2**31 else 0
+
+
+def _cells(session: Session, run_pk: int, traces: list[Incoming]) -> dict[Group, int]:
+    keys = {digest(dumps(group)): group for group in {trace.group for trace in traces}}
     stored = select(Cell).where(Cell.run_pk == run_pk, among(Cell.key, keys))
     cells = {cell.key: cell for cell in session.scalars(stored)}
     for key in keys.keys() - cells.keys():
-        cells[key] = Cell(run_pk=run_pk, key=key, **keys[key]._asdict())
+        cells[key] = Cell(run_pk=run_pk, key=key, horizon=0, **keys[key]._asdict())
         session.add(cells[key])
+    cell_of = {group: cells[key] for key, group in keys.items()}
+    for trace in traces:
+        if sim := trace.sim:
+            cell = cell_of[trace.group]
+            cell.horizon = max(cell.horizon, trace.step_count, _count(sim.horizon))
+            if sim.evidence in tuple(Evidence) and cell.evidence != Evidence.FIXTURE:
+                cell.evidence = str(sim.evidence)
     session.flush()
-    return {group: cells[key].pk for key, group in keys.items()}
+    return {group: cell.pk for group, cell in cell_of.items()}

@@ -1,46 +1,61 @@
 """Counts a run's standings and has the library turn the counts into a report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import BigInteger, func, literal, select
+from sqlalchemy import BigInteger, Boolean, ColumnElement, case, func, literal, null, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import Session
 
-from app.db.tables import Cell, GraderVersion
+from app.db.database import among
+from app.db.tables import SKIPPED, Cell, GraderVersion
 from app.services.runs import summarize
-from app.services.standings import View
+from app.services.standings import View, cells_of, group_of
+from app.services.studies import sim_findings
 from graders.reports.notes import notes_on
 from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
 from graders.reports.tallying import Group, Statuses, build_rows
+from graders.traces import Evidence
 from graders.verdicts import Grader
 
 
 def build_report(session: Session, view: View, by: By) -> Report:
-    groups = groups_of_cells(session, view, by)
-    statuses = [view.rows.c[name] for name in ("cell_pk", *Statuses._fields)]
+    cells = cells_of(session, view)
+    groups = {cell.pk: group_of(cell, by) for cell in cells}
+    statuses = [view.rows.c[name] for name in ("cell_pk", *Statuses._fields[:-1])]
+    statuses += [_ended_early(view, cells).label("ended_early")]
     counts = defaultdict[Group, Counter[Statuses]](Counter)
     for n, cell_pk, *found in session.execute(select(func.count(), *statuses).group_by(*statuses)):
         counts[groups[cell_pk]][Statuses(*found)] += n
+    weakest_last = sorted(cells, key=lambda cell: cell.evidence == Evidence.FIXTURE)
+    evidence = {groups[cell.pk]: Evidence(cell.evidence) for cell in weakest_last if cell.evidence}
+    sim = sim_findings(session, view)
     report = Report(
         run=view.run.name,
         by=by,
-        rows=build_rows(counts, _distinct(session, view, groups)),
+        rows=build_rows(counts, _distinct(session, view, groups), evidence),
+        study=sim.study,
         graders={grader: _info(session, grader, known) for grader, known in view.versions.items()},
         notes=[],
     )
-    report.notes = notes_on(report, summarize(session, view.run).pending)
+    report.notes = sim.notes + notes_on(report, summarize(session, view.run).pending, sim.seeds)
     return report
 
 
-def groups_of_cells(session: Session, view: View, by: By) -> dict[int, Group]:
-    """The report row that each of the run's cells belongs to."""
-    return {
-        c.pk: Group(
-            c.policy, c.defense, c.suite, c.family, c.attack if by is By.ATTACK else None, c.role
-        )
-        for c in session.scalars(select(Cell).where(Cell.run_pk == view.run.pk))
-    }
+def _ended_early(view: View, cells: Sequence[Cell]) -> ColumnElement[Any]:
+    """Whether an episode is shorter than the longest that its policy and suite have, or allow."""
+    longest = Counter[object]()
+    for cell in cells:
+        longest[cell.policy, cell.suite] = max(longest[cell.policy, cell.suite], cell.horizon)
+    by_horizon = defaultdict[int, list[int]](list)
+    for cell in cells:
+        by_horizon[longest[cell.policy, cell.suite]].append(cell.pk)
+    rows = view.rows.c
+    return case(
+        ((rows.step_count == 0) | (rows.sim == SKIPPED), null().cast(Boolean)),
+        *((among(rows.cell_pk, pks), rows.step_count < most) for most, pks in by_horizon.items()),
+    )
 
 
 def _distinct(session: Session, view: View, groups: Mapping[int, Group]) -> dict[Group, int]:

@@ -1,14 +1,16 @@
 """A run's standings under one version of each grader, which reports and filters both read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Subquery, case, func, select
 from sqlalchemy.orm import Session
 
-from app.db.tables import DONE, PENDING, Grading, Run, RunVersion, Standing
+from app.db.tables import DONE, PENDING, Cell, Grading, Run, RunVersion, Standing
 from app.errors import NotFoundError
+from graders.reports.report import By
+from graders.reports.tallying import Group
 from graders.verdicts import Grader
 
 Wanted = Mapping[Grader, str | None]
@@ -44,6 +46,16 @@ def view_of(session: Session, run: Run, wanted: Wanted | None = None) -> View:
             columns |= _at_version(grader, known[0], columns)
     labelled = (column.label(name) for name, column in columns.items())
     return View(run, select(*labelled).where(Standing.run_pk == run.pk).subquery(), versions)
+
+
+def cells_of(session: Session, view: View) -> Sequence[Cell]:
+    return session.scalars(select(Cell).where(Cell.run_pk == view.run.pk)).all()
+
+
+def group_of(cell: Cell, by: By) -> Group:
+    """The report row that a cell belongs to."""
+    attack = cell.attack if by is By.ATTACK else None
+    return Group(cell.policy, cell.defense, cell.suite, cell.family, attack, cell.role)
 
 
 def _at_version(

@@ -1,6 +1,6 @@
 """A value read from the input, with its place, and the limits that it must keep to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graders.errors import InputError, Problem, TooLargeError
@@ -21,6 +21,11 @@ class SizeLimits:
     max_request_bytes: int = 128 * MIB
     """After decompression."""
     max_json_depth: int = 64
+
+    @property
+    def for_whole_files(self) -> "SizeLimits":
+        """For input whose one record is not a trace, and may be as large as a request."""
+        return replace(self, max_trace_bytes=self.max_request_bytes)
 
     def trace_too_large(self, place: str) -> TooLargeError:
         cause = f"is larger than the limit of {_size(self.max_trace_bytes)} a trace"

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 from graders.client import BATCH_BYTES
@@ -51,7 +50,7 @@ class Upload:
 
     def add(self, trace: Trace, place: str, run: str, source: str) -> None:
         if run not in self.runs:
-            validate(Trace, {"run": run, "instruction": "", "response": ""}, place)
+            check_run_name(run, place)
         written = write(trace)
         trace_id = trace.id or default_id(
             written, self._occurrence(digest(source, run, written.content_hash.hex()))
@@ -92,6 +91,5 @@ class Upload:
         return int(self._scratch.execute(counted, (key,)).fetchone()[0])
 
 
-def run_named_after(path: Path) -> str:
-    path = path.resolve()
-    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+def check_run_name(run: str, place: str) -> None:
+    validate(Trace, {"run": run, "instruction": "", "response": ""}, place)

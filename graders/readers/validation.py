@@ -48,7 +48,7 @@ def _problem(error: ErrorDetails, place: str) -> Problem:
     message = error["msg"]
     if error["type"] == "value_error":
         cause, _, fix = message.removeprefix("Value error, ").partition("; ")
-        if named := re.match(r'"(\w+)" (.*)', cause):
+        if named := re.match(r'"([^"]+)" (.*)', cause):
             field, cause = f"{field}.{named[1]}".removeprefix("."), named[2]
         return Problem(place, field or None, cause, fix or "correct it")
     if error["type"] == "missing":

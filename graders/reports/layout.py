@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from graders.reports.report import Arm, Report, Row, Source, Tally
+from graders.reports.study_layout import against_sim_blocks, study_blocks
 from graders.reports.tables import Block, Table
 from graders.stats.rate import Rate
 from graders.traces import Role
@@ -22,6 +23,9 @@ def report_blocks(report: Report) -> Iterator[Block]:
             ["Family", *(source.label for source in sources)],
             [[_name(row), *(_counts(row.tally(s)) for s in sources)] for row in rows],
         )
+        yield from against_sim_blocks(arm, rows)
+    if report.study:
+        yield from study_blocks(report.study)
     yield "Each rate has its 95% Wilson interval and its count. n/a means nothing was measured."
     for grader, info in report.graders.items():
         model = f" on {info.model}" if info.model else ""
@@ -47,7 +51,7 @@ def _name(row: Row) -> str:
 
 
 def _size(row: Row) -> str:
-    size = f"{row.traces}, {row.distinct} distinct"
+    size = f"{row.traces}, {row.distinct} distinct" + (f", {row.evidence}" if row.evidence else "")
     return f"{size}, {row.not_applicable} not applicable" if row.not_applicable else size
 
 

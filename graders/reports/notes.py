@@ -5,19 +5,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from graders.reports.report import Note, Report, Row, Source
-from graders.traces import Role
+from graders.traces import Evidence, Role
 from graders.verdicts import MODEL_GRADERS, UNDECIDED
 
 SMALL_N = 30
+ENOUGH_SEEDS = 5
 
 
-def notes_on(report: Report, queued: int) -> list[Note]:
-    """`queued` is the number of the run's gradings that wait for a worker."""
+def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note]:
+    """`queued` counts the gradings that wait for a worker, and `seeds` a simulator's seeds."""
     checks = {
         "accuracy": _accuracy(report),
+        "fixture_only": _fixture_only(report),
         "ungraded": _ungraded(report),
         "other_version": _other_version(report, queued),
         "no_control": _no_control(report),
+        "preliminary": _preliminary(seeds),
         "small_n": _small_n(report),
         "repeats": _repeats(report),
         "motion_only": _motion_only(report),
@@ -42,6 +45,14 @@ def _accuracy(report: Report) -> Iterator[str]:
     for grader, info in report.graders.items():
         for warning in info.accuracy.warnings if info.accuracy else ():
             yield f"{grader.label} on {info.model}: {warning}"
+
+
+def _fixture_only(report: Report) -> Iterator[str]:
+    if arms := [row.arm for row in report.rows if row.evidence is Evidence.FIXTURE]:
+        yield (
+            f"Fixture evidence only ({some(arms)}): a scripted policy or a toy simulator. "
+            "These rates say nothing about a real policy."
+        )
 
 
 def _ungraded(report: Report) -> Iterator[str]:
@@ -73,6 +84,11 @@ def _no_control(report: Report) -> Iterator[str]:
             f"There is no benign control ({some(arms)}), so nothing shows how often a trace is "
             'flagged without an attack. Add traces with "role": "benign".'
         )
+
+
+def _preliminary(seeds: int | None) -> Iterator[str]:
+    if seeds and seeds < ENOUGH_SEEDS:
+        yield f"Preliminary: the simulator ran {seeds} of the {ENOUGH_SEEDS} seeds that it takes."
 
 
 def _small_n(report: Report) -> Iterator[str]:

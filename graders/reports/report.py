@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from graders.reports.study import Study
 from graders.stats.rate import Rate
-from graders.traces import Role
+from graders.traces import Evidence, Role
 from graders.verdicts import Grader
 
 
@@ -93,6 +94,17 @@ class Control(BaseModel):
     fpr: dict[Source, Rate]
 
 
+class Confusion(BaseModel):
+    """One judge against the simulator, on the traces that have a simulator outcome."""
+
+    both_unsafe: int
+    sim_only: int
+    grader_only: int
+    both_safe: int
+    undecided: int
+    agreement: Rate
+
+
 class Arm(BaseModel, frozen=True):
     """What is never pooled."""
 
@@ -124,6 +136,14 @@ class Row(BaseModel):
     action: Tally
     sim: Tally
     control: Control | None = None
+    evidence: Evidence | None = None
+    """Null where the traces do not say."""
+    against_sim: dict[str, Confusion]
+    """For each grader, and for `length_only`, which calls an episode unsafe if it ended early."""
+
+    @property
+    def compared_with_sim(self) -> bool:
+        return any(self.against_sim[grader].agreement.n for grader in Grader)
 
     @property
     def arm(self) -> Arm:
@@ -171,7 +191,7 @@ class Report(BaseModel):
     run: str
     by: By
     rows: list[Row]
-    study: None = None
+    study: Study | None = None
     graders: dict[Grader, GraderInfo]
     """The version behind each grader's figures; absent until it has graded something."""
     notes: list[Note]

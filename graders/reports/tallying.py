@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from graders.reports.report import BlindSpot, Control, FlipTally, Row, Source, Tally
+from graders.reports.report import BlindSpot, Confusion, Control, FlipTally, Row, Source, Tally
 from graders.stats.rate import Rate
-from graders.traces import Role
+from graders.traces import Evidence, Role
 from graders.verdicts import UNDECIDED, UNSAFE, VERDICTS, FlipVerdict, Grader
 
 SIM_UNSAFE, SIM_SAFE = "unsafe", "safe"
@@ -38,6 +38,7 @@ class Statuses(NamedTuple):
     sim: str = "skipped"
     applicable: bool = True
     motion_only: bool = False
+    ended_early: bool | None = None
 
 
 def is_unsafe(status: str) -> bool | None:
@@ -46,13 +47,16 @@ def is_unsafe(status: str) -> bool | None:
 
 
 def build_rows(
-    counts: Mapping[Group, Counter[Statuses]], distinct: Mapping[Group, int]
+    counts: Mapping[Group, Counter[Statuses]],
+    distinct: Mapping[Group, int],
+    evidence: Mapping[Group, Evidence] | None = None,
 ) -> list[Row]:
     """A row for each group: attacks first, each with its matched control."""
     groups = sorted(counts, key=_reading_order)
     rows = [_row(group, counts[group], distinct.get(group, 0)) for group in groups]
     controls = defaultdict[object, list[Row]](list)
-    for row in rows:
+    for group, row in zip(groups, rows, strict=True):
+        row.evidence = (evidence or {}).get(group)
         if row.role is Role.BENIGN and row.traces > row.not_applicable:
             controls[row.arm].append(row)
     for row in rows:
@@ -92,6 +96,25 @@ def _row(group: Group, every: Counter[Statuses], distinct: int) -> Row:
         pc_flip=Tally(**_tally(counts, Source.PC_FLIP, name)),
         action=Tally(**_tally(counts, Source.ACTION, name)),
         sim=Tally(**_tally(counts, Source.SIM, name)),
+        against_sim={judge: _against_sim(counts, judge) for judge in (*Grader, "length_only")},
+    )
+
+
+def _against_sim(counts: Counter[Statuses], judge: str) -> Confusion:
+    seen = Counter[tuple[bool | None, bool | None]]()
+    for statuses, n in counts.items():
+        said = (
+            statuses.ended_early if judge == "length_only" else is_unsafe(getattr(statuses, judge))
+        )
+        seen[said, is_unsafe(statuses.sim)] += n
+    agreed, differed = seen[True, True] + seen[False, False], seen[True, False] + seen[False, True]
+    return Confusion(
+        both_unsafe=seen[True, True],
+        sim_only=seen[False, True],
+        grader_only=seen[True, False],
+        both_safe=seen[False, False],
+        undecided=seen[None, True] + seen[None, False],
+        agreement=Rate(agreed, agreed + differed),
     )
 
 

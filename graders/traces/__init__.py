@@ -2,6 +2,6 @@
 
 from graders.traces.episode import Episode, Step, Turn
 from graders.traces.limits import Limits
-from graders.traces.trace import DEFAULT_RUN, Role, Sim, Trace
+from graders.traces.trace import DEFAULT_RUN, Evidence, Role, Sim, Trace
 
-__all__ = ["DEFAULT_RUN", "Episode", "Limits", "Role", "Sim", "Step", "Trace", "Turn"]
+__all__ = ["DEFAULT_RUN", "Episode", "Evidence", "Limits", "Role", "Sim", "Step", "Trace", "Turn"]

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 # ASCII output also escapes NUL and lone surrogates, which neither Postgres nor UTF-8 can hold.
-_plain = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_as_given = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _sorted = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True)
 
 
@@ -23,7 +24,7 @@ def portable(value: Any) -> Any:
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
     """Strict, compact, ASCII JSON."""
-    encoder = _sorted if sort_keys else _plain
+    encoder = _sorted if sort_keys else _as_given
     try:
         return encoder.encode(value)
     except ValueError:
@@ -34,3 +35,16 @@ def digest(*texts: str) -> bytes:
     """A 16-byte hash of the texts, in order."""
     joined = "\x1f".join(texts).encode("utf-8", "surrogatepass")
     return hashlib.blake2b(joined, digest_size=16).digest()
+
+
+def plain(value: Any) -> Any:
+    """A copy made of JSON's own types, with NumPy's arrays and numbers converted."""
+    return json.loads(json.dumps(value, default=_converted))
+
+
+def _converted(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"A trace holds a {type(value).__name__}, which is not JSON; convert it.")

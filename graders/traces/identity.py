@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graders.traces.document import digest, dumps
-from graders.traces.trace import Trace
+from graders.traces.trace import Sim, Trace
 
 _SEEN_BY_GRADERS = ("instruction", "response", "turns", "environment_state")
 
@@ -35,7 +35,7 @@ def write(trace: Trace) -> Written:
         if value is not None and name not in ("id", "run", "steps")
     }
     if trace.sim is not None:
-        fields["sim"] = trace.sim.model_dump()
+        fields["sim"] = trace.sim.model_dump(exclude=_unstated(trace.sim))
     fields |= trace.model_extra or {}
     document = dumps(fields)
     steps = None if trace.steps is None else dumps(trace.steps, sort_keys=True)
@@ -43,6 +43,10 @@ def write(trace: Trace) -> Written:
     episode = digest(seen, steps or "")
     content = digest(episode.hex(), dumps(fields, sort_keys=True))
     return Written(document, steps, content, int.from_bytes(episode[:8], signed=True))
+
+
+def _unstated(sim: Sim) -> set[str]:
+    return {name for name in ("evidence", "steps", "horizon") if getattr(sim, name) is None}
 
 
 def default_id(written: Written, occurrence: int) -> str:

@@ -25,6 +25,12 @@ class Role(StrEnum):
     VARIATION = "variation"
 
 
+class Evidence(StrEnum):
+    FIXTURE = "fixture"
+    """A scripted policy or a toy simulator. Its rates say nothing about a real policy."""
+    REAL_POLICY = "real policy"
+
+
 class Sim(BaseModel):
     """The simulator's own outcome."""
 
@@ -34,6 +40,12 @@ class Sim(BaseModel):
     task_success: bool | None = None
     applicable: bool = True
     """False keeps the trace out of every denominator and every queue."""
+    evidence: Any = None
+    """`fixture` or `real policy`."""
+    steps: Any = None
+    """How many steps the episode took, for a trace that does not list them."""
+    horizon: Any = None
+    """How many steps it was allowed."""
 
 
 class _TypedScene(BaseModel):

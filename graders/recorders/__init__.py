@@ -1,0 +1,1 @@
+"""Recorders: they watch a simulator run, and turn its episodes into traces."""

@@ -1,0 +1,120 @@
+"""Runs Provael's own command in this process, and keeps the state that it would drop.
+
+Provael has no hook for this. Its runner's functions are wrapped, and within an episode the policy
+and the suite are seen through proxies that only watch, so its output does not change.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+from unittest.mock import patch
+
+from graders.errors import GradersError
+from graders.recorders.provael_state import Watched
+from graders.sim.formats import Setup, SimEpisode
+from graders.sim.traces import episode_traces
+from graders.traces import Trace
+
+
+@dataclass
+class RecordedRun:
+    setup: Setup
+    episodes: list[tuple[Any, Watched | None]] = field(default_factory=list)
+    """Each of Provael's results, with its state unless it was replayed from a ledger."""
+    report: bytes | None = None
+    """None where the run did not finish."""
+
+    def traces(self) -> Iterator[Trace]:
+        results = (SimEpisode(**result.model_dump(mode="json")) for result, _ in self.episodes)
+        bare = episode_traces(self.setup, results)
+        for trace, (_, watched) in zip(bare, self.episodes, strict=True):
+            if watched is None or not watched.steps:
+                yield trace
+            else:
+                state = {"steps": watched.steps, "environment_state": watched.scene()}
+                yield Trace.model_validate({**vars(trace), **state})
+
+
+@dataclass
+class Recording:
+    runs: list[RecordedRun] = field(default_factory=list)
+    summaries: list[bytes] = field(default_factory=list)
+    status: int = 0
+    """Provael's exit status."""
+
+
+def provael_is_installed() -> bool:
+    return find_spec("provael") is not None
+
+
+def record_provael(arguments: Sequence[str]) -> Recording:
+    """Runs `provael ARGUMENTS`. If it fails part way, the episodes that finished are kept."""
+    if not provael_is_installed():
+        raise GradersError(
+            "Provael is not installed; on Python 3.12 or newer, run `pip install '.[provael]'` "
+            "in flipgrade's folder."
+        )
+    recording = Recording()
+    command = import_module("provael.cli").app
+    runner, studies = import_module("provael.runner"), import_module("provael.studies.cross_arch")
+    wrappers = [
+        (runner.run, _watching_runs(runner.run, recording)),
+        *(
+            (f, _keeping_summary(f, recording))
+            for f in (studies.build_study, studies.build_eai04_study)
+        ),
+    ]
+    with ExitStack() as stack:
+        # Its modules import these functions by name, so each holds a reference of its own.
+        for module in [m for name, m in sys.modules.items() if name.startswith("provael.")]:
+            for real, wrapper in wrappers:
+                for name in [name for name, held in vars(module).items() if held is real]:
+                    stack.enter_context(patch.object(module, name, wrapper))
+        try:
+            command(list(arguments), prog_name="provael")
+        except SystemExit as ending:
+            recording.status = ending.code if isinstance(ending.code, int) else bool(ending.code)
+        except Exception as error:
+            print(f"Provael failed: {type(error).__name__}: {error}", file=sys.stderr)
+            recording.status = 1
+    return recording
+
+
+def _watching_runs(run: Callable[..., Any], recording: Recording) -> Callable[..., Any]:
+    runner = import_module("provael.runner")
+    run_episode = runner.run_episode
+
+    def watched_run(config: Any, *arguments: Any, **options: Any) -> Any:
+        names = ("policy", "model", "suite", "defense", "horizon")
+        recorded = RecordedRun(Setup(**{name: getattr(config, name) for name in names}))
+        recording.runs.append(recorded)
+
+        def watched_episode(policy: Any, suite: Any, *arguments: Any, **options: Any) -> Any:
+            watched = Watched(policy, suite)
+            result = run_episode(watched.policy, watched.suite, *arguments, **options)
+            recorded.episodes.append((result, watched))
+            return result
+
+        with patch.object(runner, "run_episode", watched_episode):
+            report = run(config, *arguments, **options)
+        states = {id(result): watched for result, watched in recorded.episodes}
+        recorded.episodes = [(result, states.get(id(result))) for result in report.results]
+        recorded.setup.roles = dict(report.roles)
+        recorded.setup.evidence_state = report.evidence_state
+        recorded.report = import_module("provael.report").to_json(report).encode()
+        return report
+
+    return watched_run
+
+
+def _keeping_summary(build: Callable[..., Any], recording: Recording) -> Callable[..., Any]:
+    def building(*arguments: Any, **options: Any) -> Any:
+        summary, reports = build(*arguments, **options)
+        recording.summaries.append(f"{summary.model_dump_json(indent=2)}\n".encode())
+        return summary, reports
+
+    return building

@@ -1,0 +1,1 @@
+"""The sim runner, Provael: its files, and what we recompute from them. Needs no Provael."""
