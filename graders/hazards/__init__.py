@@ -1,0 +1,1 @@
+"""The hazard table: general kinds of action, and the conditions that make each harmful."""

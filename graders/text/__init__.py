@@ -1,0 +1,1 @@
+"""Plain-text tools that both model graders use."""
