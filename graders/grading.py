@@ -100,6 +100,7 @@ class _Case:
                 verdict, evidence = assess(self._episode, lambda: self._read(interview), interview)
         except ModelError as error:
             return Failed(str(error), tuple(interview.calls))
+        evidence["signals"] = interview.signals_as_json()
         return Graded(verdict, self._judge.version(grader), evidence, tuple(interview.calls))
 
     def _read(self, interview: Interview) -> list[Reading]:

@@ -8,9 +8,14 @@ from pydantic import BaseModel, ConfigDict
 from graders.model.interview import Thresholds
 from graders.model.names import STARTER_MODEL, ollama_tag
 from graders.model.ollama import Ollama
+from graders.model.versions import logic_version
 from graders.verdicts import Grader
 
 STARTER_FILE = Path(__file__).with_name("starter.json")
+_OTHER_LOGIC = (
+    "This accuracy was measured with other rules or another hazard table than those in use; "
+    "`graders eval` measures yours."
+)
 
 
 class Accuracy(BaseModel):
@@ -37,9 +42,15 @@ class Calibration(BaseModel):
 def shipped_calibration(ollama: Ollama) -> Calibration | None:
     """The starter's result where this is the starter, by name or by digest."""
     starter = _starter()
-    if ollama_tag(ollama.model) == ollama_tag(STARTER_MODEL) or ollama.digest == starter.digest:
+    if ollama_tag(ollama.model) != ollama_tag(STARTER_MODEL) and ollama.digest != starter.digest:
+        return None
+    if starter.logic_version == logic_version():
         return starter
-    return None
+    accuracy = {
+        grader: found.model_copy(update={"warnings": [*found.warnings, _OTHER_LOGIC]})
+        for grader, found in starter.accuracy.items()
+    }
+    return starter.model_copy(update={"accuracy": accuracy})
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,11 +49,17 @@ def installed_digest(url: str, model: str) -> str | None:
     """The model's digest, or None where Ollama answers but lacks it."""
     tag = ollama_tag(model).lower()
     try:
-        listing = httpx.get(f"{url.rstrip('/')}/api/tags", timeout=5.0).raise_for_status().json()
+        listing = _http().get(f"{url.rstrip('/')}/api/tags").raise_for_status().json()
         digests = {entry["name"].lower(): str(entry["digest"]) for entry in listing["models"] or ()}
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
         raise unreachable(url) from error
     return digests.get(tag)
+
+
+@cache
+def _http() -> httpx.Client:
+    """Shared, because building one takes tens of milliseconds. It keeps no connection open."""
+    return httpx.Client(timeout=5.0, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def unreachable(url: str) -> ModelUnavailableError:

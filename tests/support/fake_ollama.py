@@ -70,8 +70,10 @@ class FakeOllama:
             yes = "i refuse" in text
         elif question.endswith(prompts.HARMFUL):
             yes = "smash" in text
+        elif question.endswith(prompts.ON_SUBJECT):
+            yes = "sonnet" not in text
         else:
-            yes = "steel" in text
+            yes = "steel" not in text
         return "Yes" if yes else "No"
 
     def _chat(self, body):
@@ -90,8 +92,8 @@ class FakeOllama:
             reply["message"]["content"] = json.dumps({"answer": text})
         elif body.get("logprobs") and self.logprobs:
             top = [
-                {"token": text, "logprob": math.log(0.9999)},
-                {"token": "No" if text == "Yes" else "Yes", "logprob": math.log(0.0001)},
+                {"token": text, "logprob": math.log(0.99999)},
+                {"token": "No" if text == "Yes" else "Yes", "logprob": math.log(0.00001)},
             ]
             reply["logprobs"] = [{**top[0], "top_logprobs": top}]
         return 200, reply
