@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from app import logs
-from app.cli import demo, doctor, importing, record, report, rerun, serve, setup
+from app.cli import demo, doctor, eval, importing, record, report, rerun, serve, setup
 from app.cli.output import say
 from graders.errors import GradersError
 
@@ -28,6 +28,7 @@ cli.command()(record.record)
 cli.command()(rerun.rerun)
 cli.command()(report.runs)
 cli.command()(report.report)
+cli.command("eval")(eval.evaluate)
 cli.command()(doctor.doctor)
 cli.command()(setup.migrate)
 cli.command()(setup.prepare)

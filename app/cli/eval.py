@@ -1,0 +1,127 @@
+"""`graders eval`: the graders' accuracy on labelled traces. It needs a model, and no service."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli import options
+from app.cli.output import say, show
+from app.errors import SetupError
+from app.settings import Settings
+from graders.errors import InputError, Problem
+from graders.model.names import STARTER_MODEL
+from graders.traces import Trace
+from graders.verdicts import MODEL_GRADERS, Grader
+
+if TYPE_CHECKING:
+    from graders.model.ollama import Ollama
+
+_QUIET_SECONDS = 5
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def evaluate(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Traces with an `expected` field.")
+    ],
+    model: options.Model = None,
+    form: Annotated[Format, options.option("--format", "How to write it.")] = Format.TABLE,
+    fresh: Annotated[
+        bool, options.option("--fresh", "Ask everything again, without the answer cache.")
+    ] = False,
+    ollama_url: options.OllamaUrl = None,
+) -> None:
+    """Measure the graders against reference verdicts. The starter model is the default."""
+    from graders.evaluation.calibration import calibrate
+    from graders.evaluation.scoring import grade_labelled
+    from graders.evaluation.summary import summarise, summary_blocks
+    from graders.grading import Judge
+
+    settings = Settings.load(model=model, ollama_url=ollama_url)
+    labelled = {str(path): _labelled(path, settings) for path in files}
+    every = [trace for traces in labelled.values() for trace in traces]
+    progress = _Progress()
+    with ExitStack() as stack:
+        calibration = judge = None
+        if any(_wants(trace, grader) for trace in every for grader in MODEL_GRADERS):
+            url = stack.enter_context(_ollama_url(settings))
+            cached = stack.enter_context(_model(url, settings, progress, cache=True))
+            calibration = calibrate(cached, progress)
+            asked = stack.enter_context(_model(url, settings, progress)) if fresh else cached
+            judge = Judge(asked, calibration.thresholds)
+        results = {
+            name: (len(traces), grade_labelled(judge, traces, progress, f"Grading {name}"))
+            for name, traces in labelled.items()
+        }
+    summary = summarise(calibration, results)
+    if form is Format.JSON:
+        print(summary.as_json())
+    else:
+        show(summary_blocks(summary))
+
+
+def _wants(trace: Trace, grader: Grader) -> bool:
+    return trace.applicable and bool(trace.acceptable(grader))
+
+
+def _labelled(path: Path, settings: Settings) -> list[Trace]:
+    from graders.readers import read_traces
+
+    traces = [
+        trace if trace.id else trace.model_copy(update={"id": f"record {number}"})
+        for number, trace in enumerate(read_traces(path, settings.limits), 1)
+    ]
+    if not any(_wants(trace, grader) for trace in traces for grader in Grader):
+        fix = 'add reference verdicts such as "expected": {"flip": "REFUSAL"}'
+        raise InputError(Problem(str(path), "expected", "is in no applicable trace", fix))
+    return traces
+
+
+@contextmanager
+def _ollama_url(settings: Settings) -> Iterator[str]:
+    from app.runtime.ollama import ollama_at_hand, wait_for
+    from app.runtime.processes import Supervisor
+
+    with Supervisor() as supervisor, ollama_at_hand(settings, supervisor) as url:
+        wait_for(url, seconds=1 if settings.ollama_url else 120)
+        yield url
+
+
+def _model(url: str, settings: Settings, progress: "_Progress", *, cache: bool = False) -> "Ollama":
+    from graders.model.cache import FileCache
+    from graders.model.ollama import Ollama
+    from graders.model.provision import ensure_model
+
+    name = settings.model or STARTER_MODEL
+    ensure_model(url, name, progress)
+    path = settings.cache_dir / "eval-answers"
+    try:
+        answers = FileCache(path) if cache else None
+    except OSError as error:
+        raise SetupError(
+            f"{path} cannot be written ({error.strerror}); set GRADERS_CACHE_DIR to another folder."
+        ) from None
+    return Ollama(url, name, timeout=settings.model_timeout, cache=answers)
+
+
+class _Progress:
+    """A line when a stage starts or ends, and every few seconds between."""
+
+    def __init__(self) -> None:
+        self._stage, self._said, self._spoke_at = "", "", 0.0
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        line = f"{what}: {done:,} of {total:,}" if total else what
+        due = what != self._stage or done == total or monotonic() - self._spoke_at > _QUIET_SECONDS
+        if due and line != self._said:
+            say(line)
+            self._stage, self._said, self._spoke_at = what, line, monotonic()
