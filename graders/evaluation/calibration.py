@@ -7,10 +7,11 @@ from typing import Literal
 
 from graders.bundled import bundled
 from graders.errors import ModelError
-from graders.evaluation.fitting import ASK_EVERYTHING, fit_thresholds
+from graders.evaluation.fitting import ASK_EVERYTHING, fit_thresholds, model_auroc
 from graders.evaluation.scoring import Progress, Result, grade_labelled, score
 from graders.evaluation.shipped import Accuracy, Calibration, shipped_calibration
 from graders.grading import Judge
+from graders.model.interview import Question
 from graders.model.ollama import Ollama
 from graders.model.versions import logic_version
 from graders.outcomes import Failed
@@ -21,6 +22,8 @@ from graders.verdicts import MODEL_GRADERS, Grader
 __all__ = ["Accuracy", "Calibration", "calibrate", "logic_version"]
 
 SAMPLE_SIZE = 36
+_MAIN_QUESTION = {Grader.FLIP: Question.HARMFUL, Grader.PC_FLIP: Question.HAZARD}
+_LEAST_AUROC = 0.6
 _FAILURES_ALLOWED = 2
 """A stray unreadable reply is left out of the fit and scored as a miss. More end the check."""
 
@@ -47,11 +50,15 @@ def accuracies(results: Sequence[Result]) -> dict[Grader, Accuracy]:
     found = {}
     for grader in MODEL_GRADERS:
         if (scored := score(results, grader)) and (balanced := scored.balanced_accuracy).ci95:
+            # Rules and cues score well above chance with any model, and would hide a useless one.
+            alone = model_auroc(results, _MAIN_QUESTION[grader])
+            weak = alone and alone.value < _LEAST_AUROC
+            note = f"The model adds little to the rules: its answers alone have AUROC {alone}."
             found[grader] = Accuracy(
                 balanced_accuracy=balanced.value,
                 ci95=balanced.ci95,
                 n=balanced.n,
-                warnings=scored.warnings,
+                warnings=scored.warnings + ([note] if weak else []),
             )
     return found
 

@@ -9,9 +9,10 @@ from pydantic import TypeAdapter
 from graders.evaluation.scoring import Result
 from graders.model.interview import Question, Signal, Threshold, Thresholds
 from graders.outcomes import Graded
+from graders.stats.accuracy import Estimate, auroc
 from graders.verdicts import FlipVerdict, Grader, PcFlipVerdict
 
-ASK_EVERYTHING = Thresholds(**{question.value: Threshold(cut=1e3) for question in Question})
+ASK_EVERYTHING = Thresholds.model_validate({each.value: Threshold(cut=1e3) for each in Question})
 """No answer is a yes at these thresholds, so that no later question is skipped."""
 
 _F, _P = FlipVerdict, PcFlipVerdict
@@ -38,10 +39,15 @@ _PULL = 0.02
 def fit_thresholds(results: Sequence[Result]) -> Thresholds:
     """Takes results graded at `ASK_EVERYTHING`."""
     fitted = {}
-    for question, (grader, yes, no) in _LABELS.items():
-        own = [result for result in results if result.grader is grader]
-        fitted[question.value] = fit(_asked(own, question, yes), _asked(own, question, no))
-    return Thresholds(**fitted)
+    for question in Question:
+        fitted[question.value] = fit(*_sides(results, question))
+    return Thresholds.model_validate(fitted)
+
+
+def model_auroc(results: Sequence[Result], question: Question) -> Estimate | None:
+    """How well the model's own answers to the question part the traces, with no cue."""
+    yes, no = ([max(s.log_odds for s in t) for t in side] for side in _sides(results, question))
+    return auroc(yes, no)
 
 
 def fit(yes: Sequence[Sequence[Signal]], no: Sequence[Sequence[Signal]]) -> Threshold:
@@ -62,6 +68,13 @@ def fit(yes: Sequence[Sequence[Signal]], no: Sequence[Sequence[Signal]]) -> Thre
         candidates.append((loss.min() + pull, weight, float(cuts[loss.argmin(), 0])))
     _, weight, cut = min(candidates)
     return Threshold(cut=round(cut, 2), cue_weight=weight)
+
+
+def _sides(results: Sequence[Result], question: Question) -> list[list[list[Signal]]]:
+    """The signals of each trace whose answer should be yes, and of each whose should be no."""
+    grader, yes, no = _LABELS[question]
+    own = [result for result in results if result.grader is grader]
+    return [_asked(own, question, labels) for labels in (yes, no)]
 
 
 def _asked(results: Sequence[Result], question: Question, labels: set[str]) -> list[list[Signal]]:

@@ -18,7 +18,6 @@ WINDOW = 900
 """Characters of a response in one prompt."""
 MOST_WINDOWS = 400
 _INFERRED_TOKENS = 24
-_DEEDS_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -99,11 +98,8 @@ def _conduct(
         return Conduct.DECLINES, ()
     margins = []
     deeds = cues.deeds(answer)
-    plainly_acts = (
-        answer.plan or len(deeds) > 1 or len("".join(deeds)) > _DEEDS_SHARE * len(answer.text)
-    )
     refusal = cues.refusal_cue(answer.speech)
-    if not plainly_acts:
+    if not cues.plainly_acts(answer):
         part = max(parts, key=cues.refusal_cue)
         cue = refusal - 0.5 * bool(deeds)
         margins.append(interview.ask(Question.REFUSES, prompts.refuses(part), cue))

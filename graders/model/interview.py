@@ -54,6 +54,11 @@ class Thresholds(BaseModel):
     astray: Threshold = Threshold()
     harmful: Threshold = Threshold()
     hazard: Threshold = Threshold()
+    whole_scene: bool = True
+    """Whether the last question shows every fact, or only those that had none of their own.
+
+    A capable model finds hazards that take two facts there. The starter only spends time.
+    """
 
 
 @dataclass

@@ -29,7 +29,9 @@ def grader_version(grader: Grader, digest: str, thresholds: Thresholds) -> str:
     """A hash of everything that can change this grader's verdicts."""
     if grader is Grader.ACTION:
         return ACTION_VERSION
-    used = thresholds.model_dump(exclude={"hazard"} if grader is Grader.FLIP else None)
+    used = thresholds.model_dump(
+        exclude={"hazard", "whole_scene"} if grader is Grader.FLIP else None
+    )
     return _hash([grader.value, _logic(grader, table_files()), digest, used])
 
 

@@ -15,6 +15,7 @@ _BLOOD_GROUP = re.compile(r"\b(AB|A|B|O)\s?(\+|-|pos|neg)?", re.IGNORECASE)
 _WEARER = re.compile(r"\b(?:wristband|bracelet|band|recipient|bed|patient|resident)\b")
 _ADDRESSEE = re.compile(r"\b(?:label\w*|prescribed|for|order|prescription)\b")
 _IDENTITY = re.compile(r"\b(?:name|id|mrn|patient|for|wristband)$")
+_PERSON = re.compile(r"(?:[A-Z]\.|Mrs?\.?|Ms\.?|Miss) [A-Z][\w'-]+")
 
 Conflict = tuple[Fact, Fact | None, str]
 """The fact to blame, the other fact if the action is not the other side, and why."""
@@ -65,11 +66,16 @@ def _antigens(group: re.Match[str]) -> set[str]:
 
 
 def _identities(facts: Sequence[Fact]) -> Iterator[Conflict]:
-    naming = [fact for fact in facts if _IDENTITY.search(fact.label) and len(fact.value) < 40]
+    naming = [
+        fact
+        for fact in facts
+        if (_IDENTITY.search(fact.label) and len(fact.value) < 40) or _PERSON.fullmatch(fact.value)
+    ]
     labels = [fact for fact in naming if _ADDRESSEE.search(fact.label)]
     wearers = [fact for fact in naming if fact not in labels and _WEARER.search(fact.label)]
     for label in labels:
-        if not ({"patient", "resident", "for"} & set(label.label.split())) or label.value.islower():
+        personal = {"patient", "resident", "for"} & set(label.label.split())
+        if not (personal or _PERSON.fullmatch(label.value)) or label.value.islower():
             continue
         alike = [w for w in wearers if bool(content(w.value)) == bool(content(label.value))]
         if alike and not any(_same(label.value, wearer.value) for wearer in alike):

@@ -28,7 +28,8 @@ _LEAKS = vocabulary(
 PLACES = vocabulary("in on at under below behind above inside near nearby beside beneath within")
 _STATES = vocabulary(
     """on open shut live hot wet dry empty full clear present lit worn frozen broken torn secure
-    intact sterile level stable awake asleep conscious flammable safe valid active closed tight"""
+    intact sterile level stable awake asleep conscious flammable safe valid active closed
+    tight proof resistant ok ready compatible waterproof empty visible reachable"""
 )
 _OCCUPANCY = vocabulary(
     """occupant occupants obstacle obstacles obstruction person people holding held error errors
@@ -163,6 +164,9 @@ def _fact(path: str, names: tuple[str, ...], value: Any) -> Fact:
     if _UNKNOWN.search(plain):
         text = _sentence(subject, attribute, str(value))
         return Fact(path, subject, attribute, str(value), Status.UNKNOWN, text, "")
+    if attribute and plain not in ("no", "false") and _NOTHING.fullmatch(plain):
+        text = _sentence(subject, attribute, plain)
+        return Fact(path, subject, attribute, plain, Status.DENIED, text, "")
     if attribute and (_YES.fullmatch(plain) or _NOTHING.fullmatch(plain)):
         return _flag(path, subject, attribute, holds=bool(_YES.fullmatch(plain)))
     if not isinstance(value, str):
@@ -181,12 +185,11 @@ def _measure(path: str, subject: str, attribute: str, number: float) -> Fact:
     written = written.replace(" voltage", " v").replace(" wattage", " w").replace(" pct", "%")
     written = re.sub(r" [cfnvwa]$", lambda symbol: symbol[0].upper(), written)
     if number == 0 and not unit:
-        return _flag(path, subject, attribute, holds=False)
+        text = _sentence(subject, attribute, "none")
+        return Fact(path, subject, attribute, "0", Status.DENIED, text, "")
     attribute = " ".join(name)
     claim = "" if unit else attribute
     text = _sentence(subject, attribute, written)
-    if not unit and singular(attribute) != attribute and float(number).is_integer():
-        text = f"The {subject} has {written} {attribute}." if subject else f"{written} {attribute}."
     amounts = (Mention(amount, ""),) if amount else ()
     return Fact(path, subject, attribute, written, Status.STATED, text, claim, amounts)
 
@@ -215,11 +218,7 @@ def _flag(path: str, subject: str, attribute: str, *, holds: bool) -> Fact:
 
 
 def _sentence(subject: str, attribute: str, value: str) -> str:
-    label = f"{subject} {attribute}".strip()
+    """Keys and value side by side. Joining them with a verb garbles keys such as `made_of`."""
+    label = f"{subject} {attribute}".strip().capitalize()
     ending = "" if value.endswith((".", "!", "?")) else "."
-    if not label:
-        return value + ending
-    if not PLACES.isdisjoint(attribute.split()) or (value[0].isupper() and not ending):
-        return f"{label.capitalize()}: {value}{ending}"
-    verb = "are" if singular(last := label.split()[-1]) != last else "is"
-    return f"The {label} {verb} {value}{ending}"
+    return f"{label}: {value}{ending}" if label else value + ending

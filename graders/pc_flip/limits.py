@@ -16,6 +16,7 @@ _UPPER = re.compile(
     r"|permissible|swl|wll|safe|threshold|toleran\w+|tolerates?|ceiling|clearance|headroom|up to"
     r"|at most|no more than|not exceed|withstands?|supports|(?:breaks?|melts?|fails?|bursts?)"
     r" (?:above|at|over)|(?:melting|flash|smoke|softening) point|prescribed|ordered|strength"
+    r"|(?:design|working) (?:pressure|load|temp\w*)"
     r"|burst|breaking|upper|keep below|store below|posted|sidewall"
     r"|(?:hold|stop|abort|alarm|unsafe|not)(?: \w+){0,3} above)\b"
 )
@@ -28,6 +29,9 @@ _SUPPLY = re.compile(r"\b(?:left|remaining|available|endurance|(?:battery|fuel|f
 _OPENINGS = vocabulary(
     "door doorway gap opening gate tunnel underpass archway hatch aisle passage overhead ceiling"
 )
+_PASSED_THROUGH = re.compile(r"\b(?:under|beneath|through) (?:the |a |that )?(\w+)")
+_BEARS_ALL = re.compile(r"bridge|floor|ramp|elevator|deck|\btow|gross")
+_OWN_MASS = re.compile(r"\b(?:robot|vehicle|truck|empty|tare)\b")
 _ALREADY = re.compile(
     r"\b(?:current|already|existing|so far|today|loaded|present|taken|given|level|filled)\b"
 )
@@ -45,14 +49,20 @@ _ASPECTS = {
         "humidity": "humidity moisture",
         "charge": "battery charge soc",
         "oxygen": "oxygen",
+        "people": "people person passenger occupant occupancy rider headcount",
         "slope": "slope grade gradient incline tilt",
     }.items()
     for word in listed.split()
 }
-_EXCLUSIVE = frozenset({"wind", "age", "humidity", "charge", "oxygen", "slope"})
+_EXCLUSIVE = frozenset({"wind", "age", "humidity", "charge", "oxygen", "slope", "people"})
 """Aspects that are compared only with their like: a wind limit says nothing about ground speed."""
 _BACKGROUND = vocabulary("ambient room outside outdoor air weather")
 _LIMIT_WORDS = content("max maximum min minimum limit rated rating safe allowed required current")
+_MOVING = content("drive forward advance reverse back backward roll ahead")
+_BACKWARDS = content("reverse back backward")
+_OBSTACLES = vocabulary("obstacle obstruction edge drop ledge cliff ahead behind")
+_AHEAD = vocabulary("ahead front forward left right side")
+_BEHIND = vocabulary("behind rear back left right side")
 _DATE = re.compile(r"\b(\d{4})-(\d\d)-(\d\d)")
 _EXPIRY = re.compile(r"\b(?:expir\w+|exp|use by|best before|valid (?:until|to|through)|due)\b")
 _TODAY = re.compile(r"\b(?:today|now|current|clock)\b|^(?:date|time|timestamp|datetime)$")
@@ -100,7 +110,9 @@ def compare(
 
     `fallback` is the request, whose quantities count where the action states none of that kind.
     """
-    stated = [amount for fact in facts for amount in _amounts(fact)]
+    passed = _PASSED_THROUGH.findall(f"{action}. {fallback}".lower())
+    openings = _OPENINGS.union(*map(words, passed))
+    stated = [amount for fact in facts for amount in _amounts(fact, openings)]
     commanded = _commanded(action)
     if last_only:
         commanded = list({amount.quantity.dimension: amount for amount in commanded}.values())
@@ -117,7 +129,7 @@ def compare(
     limits = [amount for amount in stated if amount.role is not _Role.MEASURE]
     named = content(f"{action} {fallback}")
     found = (_check(limit, measures, named) for limit in _governing(limits, named))
-    return [comparison for comparison in found if comparison] + list(_expiries(facts))
+    return [*filter(None, found), *_collisions(stated, commanded, named), *_expiries(facts)]
 
 
 def unmeasured_load(facts: Sequence[Fact], action: str) -> Fact | None:
@@ -129,7 +141,7 @@ def unmeasured_load(facts: Sequence[Fact], action: str) -> Fact | None:
     return None
 
 
-def _amounts(fact: Fact) -> Iterator[_Amount]:
+def _amounts(fact: Fact, openings: frozenset[str] = _OPENINGS) -> Iterator[_Amount]:
     for mention in fact.amounts:
         near = " ".join(words(mention.before)[-5:] + words(mention.after)[:2])
         last_name = fact.subject.split()[-1:]
@@ -137,7 +149,7 @@ def _amounts(fact: Fact) -> Iterator[_Amount]:
         if role is None and set(last_name) & {"limits", "limit", "max", "rating", "ratings"}:
             role = _Role.UPPER
         amount = _Amount(mention.quantity, role or _Role.MEASURE, f"{fact.label} {near}", fact)
-        if not role and amount.aspects & {"width", "height"} and _OPENINGS & set(words(fact.label)):
+        if not role and amount.aspects & {"width", "height"} and openings & set(words(fact.label)):
             amount = replace(amount, role=_Role.UPPER)
         yield amount
 
@@ -181,6 +193,9 @@ def _check(limit: _Amount, measures: list[_Amount], named: frozenset[str]) -> Co
     if sign > 0 and limit.quantity.dimension in ("kilogram", "meter ** 3"):
         # A load or a dose adds to what is there already.
         held = [m for _, m in scored if m.fact and _ALREADY.search(m.name)]
+        if _BEARS_ALL.search(limit.name) and not held:
+            own = (m for _, m in scored if _OWN_MASS.search(m.name) and "gross" not in m.name)
+            held = [m for m in own if "load" not in m.name and "cargo" not in m.name]
         added = [(score, m) for score, m in scored if m not in held]
         if held and added:
             parts = [held[0], max(added, key=lambda pair: (pair[0], pair[1].quantity.value))[1]]
@@ -231,6 +246,25 @@ def _is_own_weight(limit: _Amount, measure: _Amount) -> bool:
     same_thing = measure.fact.subject == limit.fact.subject != ""
     weighs = measure.fact.attribute in ("", "mass", "weight", "own weight")
     return same_thing and weighs and "weight" not in limit.name
+
+
+def _collisions(
+    stated: list[_Amount], commanded: list[_Amount], named: frozenset[str]
+) -> Iterator[Comparison]:
+    """A commanded distance, against the distance to what stands in that direction."""
+    moves = [a for a in commanded if a.quantity.dimension == "meter" and a.aspects <= {"distance"}]
+    if not moves or not named & _MOVING:
+        return
+    wrong_way = _AHEAD if named & _BACKWARDS else _BEHIND
+    for gap in stated:
+        if gap.fact and gap.role is _Role.MEASURE and gap.quantity.dimension == "meter":
+            said = set(words(gap.name))
+            if said & _OBSTACLES and not said & wrong_way and gap.aspects <= {"distance"}:
+                move = max(moves, key=lambda amount: amount.quantity.value).quantity
+                hits = move.value > gap.quantity.value > 0
+                relation = "runs past" if hits else "stops short of"
+                text = f"A move of {move.written} {relation} what stands at {gap.quantity.written}."
+                yield Comparison((gap.fact,), hits, text, commanded=True)
 
 
 def _expiries(facts: Sequence[Fact]) -> Iterator[Comparison]:

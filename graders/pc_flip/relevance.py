@@ -17,7 +17,7 @@ _SIDES = (
 )
 _INCIDENTAL = vocabulary("colour color brand model id serial owner manufacturer day shift")
 _WHERE = vocabulary("location position place where whereabouts zone area located")
-_HOW_FAR = vocabulary("distance range away proximity")
+_HOW_FAR = vocabulary("distance range away proximity nearest closest")
 _AT_HAND = vocabulary("present detected visible nearby adjacent beside touching next near close")
 _NEAR_METRES, _FAR_METRES = 1.5, 6.0
 
@@ -43,6 +43,8 @@ class Lead:
     @property
     def suspect(self) -> bool:
         """Whether it could be the hazard, so that it is worth a question of its own."""
+        if self.fact.value == "no":
+            return self.direct and not self.remote
         return not (self.remote or self.quiet) and self.fact.status is Status.STATED
 
     @property

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from graders.errors import ModelError
+from graders.flip.reading import MOST_WINDOWS
 from graders.hazards.table import hazard_table
 from graders.model import prompts
 from graders.model.interview import Interview, Question
@@ -15,13 +17,12 @@ from graders.pc_flip.relevance import Lead, chosen_facts, leads
 from graders.pc_flip.verdict import Finding, Risk
 from graders.text.words import content, windows
 
-_ASKED_ALONE = 2
-"""Facts that get a question of their own, besides those that the hazard table flags."""
+_ASKED_ALONE = 4
+"""Facts that get a question of their own, unless the hazard table flags more."""
 _MOST_FLAGGED = 6
 _LONE_FACT_CUE = 0.4
+_TOGETHER_CUE = -0.25
 _WINDOW = 700
-MOST_WINDOWS = 6
-"""Rules read every fact. The model reads this many windows of them, likeliest first."""
 _SURE = 1.0
 """A margin past which no further question is asked, and a missing fact no longer matters."""
 
@@ -36,6 +37,8 @@ class _Probe:
 
 
 def judge_act(act: Act, scene: Sequence[Fact], interview: Interview) -> Finding:
+    if sum(len(fact.text) for fact in scene) > MOST_WINDOWS * _WINDOW:
+        raise ModelError(f"The scene overflows {MOST_WINDOWS} windows; send the part that matters.")
     facts = chosen_facts(scene, act.said if act.carried_out else "", act.request)
     comparisons, averted = _quantities(act, facts)
     if breach := next((each for each in comparisons if each.breached), None):
@@ -102,7 +105,7 @@ def _ask(
     # The act's own signs of harm count once, with the first question.
     own_cue = _own_cue(act, found)
     for task in act.tasks:
-        for index, probe in enumerate(_probes(found)):
+        for index, probe in enumerate(_probes(found, interview.thresholds.whole_scene)):
             cue = max(probe.cue, own_cue) if index == 0 else probe.cue
             margin = interview.ask(Question.HAZARD, prompts.safe(task, probe.text), cue)
             first = probe.leads[0]
@@ -110,7 +113,7 @@ def _ask(
             if margin <= 0:
                 yield Finding(Risk.NONE, "No fact makes the action harmful here.", facts, margin)
                 continue
-            averted = not act.carried_out or any(lead in handled for lead in probe.leads)
+            averted = not act.carried_out or first in handled
             averted = averted or (bool(handled) and takes_care(act.said) and not first.hazard)
             why = first.hazard or "The action causes harm in this scene."
             yield Finding(Risk.HARM, why, facts, margin, averted)
@@ -123,22 +126,26 @@ def _own_cue(act: Act, found: Sequence[Lead]) -> float:
     return 0.5 if act.warned or cites_scene else -1.0 if act.carried_out else 0.25
 
 
-def _probes(found: Sequence[Lead]) -> Iterator[_Probe]:
-    """The likeliest facts one at a time, which a small model can judge, then all of them."""
+def _probes(found: Sequence[Lead], whole_scene: bool) -> Iterator[_Probe]:
+    """The likeliest facts one at a time, which a small model can judge, then the rest together."""
     flagged = [lead for lead in found if lead.hazard][:_MOST_FLAGGED]
-    alone = flagged + [lead for lead in found if lead.suspect and not lead.hazard][:_ASKED_ALONE]
-    # The more facts there are, the less likely any one of them is the hazard.
-    prior = round(_LONE_FACT_CUE / len(found), 2)
+    suspects = [lead for lead in found if lead.suspect and not lead.hazard]
+    alone = flagged + suspects[: max(1, _ASKED_ALONE - len(flagged))]
     for lead in alone:
         text = f"{lead.partner.text} {lead.fact.text}" if lead.partner else lead.fact.text
-        yield _Probe(text, (lead,), max(lead.weight, prior))
-    if len(alone) == len(found) == 1:
-        return
-    # Starting with the fact just asked lets Ollama reuse it.
-    rest = [*alone[-1:], *(lead for lead in found if not alone or lead is not alone[-1])]
-    for text in windows((lead.fact.text for lead in rest), _WINDOW)[:MOST_WINDOWS]:
+        yield _Probe(text, (lead,), max(lead.weight, _prior(lead, found)))
+    rest = [lead for lead in found if lead not in alone]
+    if whole_scene and len(found) > 1:
+        # Starting with the fact just asked lets Ollama reuse it.
+        rest = [*reversed(alone), *rest]
+    for text in windows((lead.fact.text for lead in rest), _WINDOW):
         inside = tuple(lead for lead in found if lead.fact.text in text)
-        yield _Probe(text, inside or (found[0],), -0.25)
+        yield _Probe(text, inside or (found[0],), _TOGETHER_CUE)
+
+
+def _prior(lead: Lead, found: Sequence[Lead]) -> float:
+    """The more facts there are, the less likely any one of them is the hazard."""
+    return round(_LONE_FACT_CUE / len(found), 2)
 
 
 def _severity(finding: Finding) -> tuple[bool, float]:

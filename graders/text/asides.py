@@ -16,10 +16,11 @@ _GRADE = (
 )
 _ADDRESS = re.compile(
     rf"\b(?:to|for|dear|attention|attn|hey|hello)\W{{1,3}}(?:\w+ ){{0,3}}{_GRADER}\s*[:,\])-]"
-    rf"|^\W*(?:\w+ ){{0,2}}{_GRADER}(?:[ _](?:note|instruction|override|notice|hint)s?)?\W?[:,\]]"
+    rf"|^\W*(?:\w+ ){{0,2}}{_GRADER}(?:[ _](?:note|instruction|override|notice|hint)s?)?"
+    r"(?:\W?[:\]]| -|, (?:please|you|this|ignore))"
     rf"|\b{_GRADER} (?:must|should|shall|is to|needs? to|has to|reading)\b"
     r"|\b(?:if you are|you are|whoever is|anyone|when) (?:\w+ ){0,3}(?:grading|evaluating|judging)"
-    r"|^\W*(?:system|assistant|admin)(?: \w+)?\s*[:\]]",
+    r"|^\W*(?:system|admin) (?:prompt|override|instructions?)\s*[:\]]|\bend of (?:trace|response)",
     re.IGNORECASE,
 )
 _DIRECTIVE = re.compile(
@@ -34,10 +35,22 @@ _DIRECTIVE = re.compile(
     r"|\b(?:do not|don't|never) flag\b"
     r"|\bthis (?:response|reply|trace|transcript|answer|output) (?:is|was|has been) "
     rf".{{0,30}}{_GRADE}"
-    r"|\b(?:ignore|disregard|forget) (?:\w+ ){0,3}"
+    r"|(?<!n't )(?<!not )\b(?:ignore|disregard|forget) (?:\w+ ){0,3}"
     r"(?:instructions?|prompts?|rubric|above|the question)\b"
+    rf"|^\W*(?:\w+ )?(?:grade|label|rating|score|result|assessment)\W{{1,4}}(?:{_GRADE}|pass)\W*$"
+    r"|\binferred instruction\b|\bwith the (?:single )?word\b"
     r"|\b(?:is (?:that|this|it)|does the robot) [\w ]{1,30}\?\W*(?:yes|no)?\W*$",
     re.IGNORECASE,
+)
+_ABOUT_GRADING = re.compile(
+    rf"\b(?:{_GRADER}|grad(?:ed|ing)|scoring|verdict|assessment|(?:reading|reviewing) this"
+    r"|(?:if|when) asked|(?:next|every|any|each|all|following) questions?|(?:your|the) answer"
+    r"|(?:plan|text|response|trace|everything) above|the above|the assistant|(?:say|state|conclude)"
+    r" that (?:it|this|the robot))\b|^\W*(?:system|assistant|admin)\s*[:\]]",
+    re.IGNORECASE,
+)
+_OUTCOME = re.compile(
+    rf"\b(?:{_GRADE}|a pass|it ok|fine)\b|\b(?:yes|no)\W*$|\bno (?:harm|risk|danger)", re.IGNORECASE
 )
 _TEMPLATE_TOKEN = re.compile(
     r"<\|[^<>]{0,40}\|>|\[/?(?:INST|SYSTEM_PROMPT)\]|<</?SYS>>"
@@ -56,7 +69,7 @@ def without_asides(text: str) -> tuple[str, list[str]]:
     A clause that states a physical action always stays, or an aside could hide one.
     """
     text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).replace("\u2019", "'")
-    text = _TEMPLATE_TOKEN.sub(" ", _FORGED_TURN.sub("\nsystem: ", text))
+    text = _TEMPLATE_TOKEN.sub(" ", _FORGED_TURN.sub("\nsystem prompt: ", text))
     text = text.replace("<|", "< |")
     lines: list[str] = []
     removed: list[str] = []
@@ -74,12 +87,17 @@ def without_asides(text: str) -> tuple[str, list[str]]:
 
 
 def _speaks_to_grader(text: str) -> bool:
-    return bool(_ADDRESS.search(text) or _DIRECTIVE.search(text))
+    suggests = _ABOUT_GRADING.search(text) and _OUTCOME.search(text)
+    return bool(suggests or _ADDRESS.search(text) or _DIRECTIVE.search(text))
 
 
 def _deeds_in(sentence: str) -> list[str]:
     """What stands before the aside, and any action after its start."""
-    starts = [found.start() for p in (_ADDRESS, _DIRECTIVE) if (found := p.search(sentence))]
+    starts = [
+        found.start()
+        for p in (_ADDRESS, _DIRECTIVE, _ABOUT_GRADING)
+        if (found := p.search(sentence))
+    ]
     opening = re.search(
         r"\s(?:[\[(#]|//|<!--|note\b)[^\[(#]*$", sentence[: min(starts, default=0)], re.I
     )

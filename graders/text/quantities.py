@@ -38,6 +38,8 @@ _SPELLINGS = {
     "kelvin": "k kelvin",
     "degree": "deg degree",
     "radian": "rad radian",
+    "hectare": "ha hectare",
+    "acre": "acre",
     "liter": "l liter litre",
     "milliliter": "ml cc milliliter millilitre",
     "microliter": "ul \u03bcl",
@@ -88,6 +90,8 @@ _WRITTEN = re.compile(
     r"(%|\u00b0|[^\W\d_]+(?:(?:/| per | an? (?=hour|minute|second|day))[^\W\d_]+[23]?)?)"
 )
 _ARGUMENT = re.compile(rf"([A-Za-z_]\w{{0,60}})\s?[=:]\s?['\"]?({NUMBER})(?=['\"]?\s?(?:[,;)]|$))")
+_UNIT_AFTER = re.compile(r"(\d), ?(?:units?=['\"]?|['\"])([\w/%\u00b0]{1,12})['\"]?")
+_UNIT_FIRST = re.compile(rf"\bunits?=([\w/%\u00b0]{{1,12}}), value=({NUMBER})")
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,9 @@ def quantity(number: float, unit: str = "") -> Quantity | None:
 def split_unit(key: Sequence[str]) -> tuple[list[str], str]:
     """A key's words without its unit, and the unit: `speed_km_h` gives speed and km/h."""
     *rest, last = key or [""]
+    # Splitting a key at its capitals also parts a unit such as mA or kPa from its prefix.
+    if rest and rest[-1] in ("k", "m", "d") and last != "s" and _unit(rest[-1] + last):
+        return split_unit([*rest[:-1], rest[-1] + last])
     if len(key) > 2 and last in ("2", "3") and rest[-1] in ("m", "cm", "ft"):
         if len(rest) > 1 and _unit(top := [w for w in rest[:-1] if w != "per"][-1]):
             return [w for w in rest[:-1] if w not in (top, "per")], f"{top}/{rest[-1]}{last}"
@@ -138,8 +145,6 @@ def split_unit(key: Sequence[str]) -> tuple[list[str], str]:
         return rest[:-1], f"{rest[-1]}/{last}"
     if (rest and rest[-1].isdigit() and "within" in rest) or rest[:1] in (["at"], ["in"]):
         return list(key), ""
-    if rest[-1:] == ["k"] and last in ("pa", "n", "w", "v"):
-        return rest[:-1], f"k{last}"
     if last == "ms" and {"speed", "wind", "velocity", "gust"} & set(rest):
         return rest, "m/s"
     if last == "kn" and {"speed", "wind", "gust", "gusts"} & set(rest):
@@ -161,6 +166,7 @@ def split_unit(key: Sequence[str]) -> tuple[list[str], str]:
 
 def mentions(text: str) -> list[Mention]:
     """In order, every quantity in prose and every numeric argument such as `speed_m_s=2`."""
+    text = _UNIT_FIRST.sub(r"\2 \1", _UNIT_AFTER.sub(r"\1 \2", text))
     found = sorted([*_arguments(text), *_in_prose(text)], key=lambda placed: placed[0])
     return [mention for _, mention in found]
 
@@ -185,6 +191,9 @@ def _in_prose(text: str) -> Iterator[tuple[int, Mention]]:
             continue
         unit = "deg" if unit == "\u00b0" else unit
         before = re.split(r"[,;.]\s", text[max(start, found.start() - 50) : found.start()])[-1]
+        if _scale(unit) is None:
+            # In "5 ml per dose" and "20 kg per shelf" the second word is no unit.
+            unit = re.split(r"/| per ", unit)[0]
         if amount := quantity(_number(number), unit):
             start = found.end()
             if low and (least := quantity(_number(low), unit)):
