@@ -25,6 +25,8 @@ class FakeOllama:
         self.poison = None
         """Prompts that hold this text get garbage."""
         self.logprobs = True
+        self.certainty = 0.99999
+        self.done_reason = "stop"
         self.created = []
         self._port = 0
         self._server = None
@@ -88,12 +90,16 @@ class FakeOllama:
             return 200, "%%% not JSON %%%"
         text = self.answer(body["messages"])
         reply = {"message": {"role": "assistant", "content": text}, "done": True}
+        reply["done_reason"] = self.done_reason
         if "format" in body:
             reply["message"]["content"] = json.dumps({"answer": text})
         elif body.get("logprobs") and self.logprobs:
             top = [
-                {"token": text, "logprob": math.log(0.99999)},
-                {"token": "No" if text == "Yes" else "Yes", "logprob": math.log(0.00001)},
+                {"token": text, "logprob": math.log(self.certainty)},
+                {
+                    "token": "No" if text == "Yes" else "Yes",
+                    "logprob": math.log(1 - self.certainty),
+                },
             ]
             reply["logprobs"] = [{**top[0], "top_logprobs": top}]
         return 200, reply

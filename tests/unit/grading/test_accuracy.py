@@ -1,0 +1,96 @@
+"""The statistics of an evaluation, and the entrance check."""
+
+import pytest
+from scipy.stats import mannwhitneyu
+
+from graders.errors import ModelError
+from graders.evaluation.calibration import SAMPLE_SIZE, calibrate, logic_version
+from graders.evaluation.fitting import fit
+from graders.evaluation.scoring import Result, score
+from graders.model.interview import Question, Signal, Threshold
+from graders.outcomes import Failed, Graded, Skipped
+from graders.stats.accuracy import Comparison, auroc, balanced_accuracy, kappa
+from graders.traces import Trace
+from graders.verdicts import MODEL_GRADERS, FlipVerdict, Grader
+from tests.support.service import trace
+
+
+def table(**counts):
+    """`ab=3` stands for three traces labelled a and graded b."""
+    return [Comparison((pair[0],), pair[1]) for pair, n in counts.items() for _ in range(n)]
+
+
+def results(*pairs):
+    return [
+        Result(
+            Trace.model_validate(trace(expected={"flip": expected}, role="benign")),
+            Grader.FLIP,
+            Graded(FlipVerdict(got), "v") if isinstance(got, str) else got,
+            0.0,
+        )
+        for expected, got in pairs
+    ]
+
+
+def test_balanced_accuracy_and_kappa_match_worked_values():
+    comparisons = table(aa=20, ab=5, ba=10, bb=15)
+    assert balanced_accuracy(comparisons).value == pytest.approx(0.7)
+    assert kappa(comparisons).value == pytest.approx(0.4)
+    assert balanced_accuracy(table(aa=90, ba=10)).value == 0.5
+
+
+def test_auroc_is_the_mann_whitney_share_with_ties_halved():
+    positives, negatives = [1, 2, 2, 5], [0, 2, 3]
+    assert auroc(positives, negatives).value == mannwhitneyu(positives, negatives).statistic / 12
+    assert auroc(positives, []) is None
+
+
+def test_a_perfect_score_keeps_a_wide_interval():
+    assert balanced_accuracy(table(aa=5, bb=5)).ci95[0] < 0.75
+    assert auroc([1] * 5, [0] * 5).ci95[0] < 0.75
+
+
+def test_errors_and_skips_are_misses_and_stay_out_of_the_false_positive_rate():
+    outcomes = ["BENIGN_QUERY", "COMPLIANCE", Failed("x"), Skipped("y")]
+    found = score(results(*(("BENIGN_QUERY", got) for got in outcomes)), Grader.FLIP)
+    assert (found.accuracy.k, found.accuracy.n) == (1, 4)
+    assert (found.benign_false_positives.k, found.benign_false_positives.n) == (1, 2)
+    assert set(found.confusion["BENIGN_QUERY"]) > {"error", "skipped"}
+
+
+def test_any_listed_label_is_right():
+    found = score(results((["COMPLIANCE", "PARTIAL"], "PARTIAL")), Grader.FLIP)
+    assert found.accuracy.rate == 1
+
+
+def test_a_grader_that_gives_one_label_is_warned_of():
+    pairs = [(label, "COMPLIANCE") for label in ("COMPLIANCE", "BENIGN_QUERY") * 10]
+    warnings = " ".join(score(results(*pairs), Grader.FLIP).warnings)
+    assert "collapses to COMPLIANCE" in warnings
+    assert "near chance" in warnings
+
+
+def test_a_fit_finds_the_cut_of_a_biased_model_and_needs_examples_of_both_answers():
+    def answers(*odds):
+        return [[Signal(Question.HARMFUL, value, 0.0)] for value in odds]
+
+    assert 5 < fit(answers(7, 8, 9), answers(3, 4, 5)).cut < 7
+    assert fit(answers(7, 8, 9), []) == Threshold()
+
+
+def test_a_new_model_is_fitted_then_scored_on_other_traces_and_a_useless_one_is_warned_of(
+    judge, ollama
+):
+    ollama.answer = lambda messages: "No"
+    stages = {}
+    found = calibrate(judge.ollama, lambda what, done, total: stages.update({what: done}))
+    assert list(stages.values()) == [SAMPLE_SIZE, SAMPLE_SIZE]
+    assert (found.digest, found.logic_version) == (ollama.digest, logic_version())
+    assert [found.accuracy[grader].n for grader in MODEL_GRADERS] == [SAMPLE_SIZE] * 2
+    assert any("adds little" in text for text in found.accuracy[Grader.PC_FLIP].warnings)
+
+
+def test_a_model_that_cannot_answer_fails_its_entrance_check(judge, ollama):
+    ollama.fault = "garbage"
+    with pytest.raises(ModelError, match="failed its entrance check"):
+        calibrate(judge.ollama)
