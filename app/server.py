@@ -1,7 +1,6 @@
 """Puts the API and the dashboard together as one web application."""
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,15 +8,14 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from app import web
-from app.api import operations, reruns, runs, sim_results, traces
+from app.api import exports, labels, operations, reruns, runs, sim_results, traces
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
 from app.http.problems import EXPECTED, failure_of
 from app.http.routing import RawPath
 from app.settings import Settings
-from app.web import pages
-from app.web.rendering import error_page
+from app.web import compare_page, review_pages, run_pages, trace_pages
+from app.web.rendering import STATIC, error_page
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
@@ -30,11 +28,12 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.database, app.state.settings = database, settings
-    for part in (traces, sim_results, runs, reruns):
+    for part in (traces, exports, sim_results, runs, reruns, labels):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS)
     app.include_router(operations.router, responses=PROBLEMS)
-    app.include_router(pages.router, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=Path(web.__file__).with_name("static")))
+    for pages in (run_pages, trace_pages, review_pages, compare_page):
+        app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (*EXPECTED, Exception):
         app.add_exception_handler(kind, _answer)
     app.add_middleware(RawPath)

@@ -6,7 +6,8 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -14,9 +15,11 @@ from urllib.parse import quote
 import httpx
 
 from graders.errors import ServiceError
+from graders.labels import Label, LabelReceipt
 from graders.readers import Record, to_trace
 from graders.readers.records import MIB
 from graders.readers.traces import Warnings
+from graders.reports.comparison import Comparison
 from graders.reports.report import Report
 from graders.resources import Readiness, Receipt, RerunRequest, RerunStatus, RunSummary, SimReceipt
 from graders.traces import DEFAULT_RUN, Trace
@@ -151,13 +154,7 @@ class Client:
 
     def traces(self, run: str, **filters: str) -> Iterator[dict[str, Any]]:
         """The run's traces, without their steps and with their gradings."""
-        params: dict[str, Any] = {"limit": 1000, **filters}
-        while True:
-            page = self.request("GET", f"/v1/runs/{segment(run)}/traces", params).json()
-            yield from page["items"]
-            if page["next"] is None:
-                return
-            params["cursor"] = page["next"]
+        return self._pages(f"/v1/runs/{segment(run)}/traces", filters)
 
     def trace(self, run: str, trace_id: str) -> dict[str, Any]:
         path = f"/v1/runs/{segment(run)}/traces/{segment(trace_id)}"
@@ -165,6 +162,35 @@ class Client:
 
     def report(self, run: str, by: str = "family") -> Report:
         return Report(**self.request("GET", f"/v1/runs/{segment(run)}/report", {"by": by}).json())
+
+    def report_html(self, run: str, by: str = "family") -> bytes:
+        """The report as one page that needs no other file."""
+        return self.request("GET", f"/runs/{segment(run)}/report.html", {"by": by}).content
+
+    def compare(self, a: str, b: str | None = None, **options: str | None) -> Comparison:
+        """Takes `grader`, `by`, `version_a` and `version_b`."""
+        return Comparison(**self.request("GET", "/v1/compare", {"a": a, "b": b, **options}).json())
+
+    def export(self, run: str, format: str = "jsonl") -> Iterator[bytes]:
+        """The run's traces with their verdicts, in pieces as they arrive."""
+        path = f"/v1/runs/{segment(run)}/export"
+        with closing(self.request("GET", path, {"format": format}, stream=True)) as response:
+            try:
+                yield from response.iter_bytes()
+            except httpx.TransportError:
+                raise ServiceError(
+                    "The export broke off and is incomplete; run it again."
+                ) from None
+
+    def delete_run(self, run: str) -> RunSummary:
+        return RunSummary(**self.request("DELETE", f"/v1/runs/{segment(run)}", retry=False).json())
+
+    def post_labels(self, labels: Iterable[Label]) -> LabelReceipt:
+        body = "".join(dumps(label.as_json()) + "\n" for label in labels).encode()
+        return LabelReceipt(**self.request("POST", "/v1/labels", {"run": self.run}, body).json())
+
+    def labels(self, run: str) -> Iterator[Label]:
+        return (Label(**label) for label in self._pages(f"/v1/runs/{segment(run)}/labels", {}))
 
     def start_rerun(self, request: RerunRequest) -> RerunStatus:
         body = dumps(request.model_dump()).encode()
@@ -207,6 +233,15 @@ class Client:
                 break
             time.sleep(0.25 * 2 ** min(attempt, 6))
         raise failure
+
+    def _pages(self, path: str, filters: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+        params: dict[str, Any] = {"limit": 1000, **filters}
+        while True:
+            page = self.request("GET", path, params).json()
+            yield from page["items"]
+            if page["next"] is None:
+                return
+            params["cursor"] = page["next"]
 
 
 def _refusal(response: httpx.Response) -> ServiceError:

@@ -1,6 +1,7 @@
 """What the service's routes take and return, shared by the service and its client."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
@@ -150,3 +151,8 @@ class TracePage(BaseModel):
     items: list[dict[str, Any]]
     next: str | None
     """The cursor of the following page."""
+
+
+class ExportFormat(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"

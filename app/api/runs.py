@@ -1,13 +1,17 @@
 """Routes for runs and their reports."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from app.api.json_bodies import Json
-from app.http.dependencies import RunView, Snapshot
+from app.http.dependencies import Db, RunView, Snapshot
 from app.http.routing import RUN
 from app.services import runs
+from app.services.comparisons import CompareQuery, build_comparison
 from app.services.reports import build_report
+from graders.reports.comparison import Comparison
 from graders.reports.report import By, Report
 from graders.resources import RunSummary
 
@@ -33,3 +37,17 @@ def get_run(session: Snapshot, run: str) -> Json:
 def get_report(session: Snapshot, view: RunView, by: By = By.FAMILY) -> Json:
     """A row for each policy, defense, suite, family (or attack) and role."""
     return Json(build_report(session, view, by))
+
+
+@router.delete(RUN, response_model=RunSummary)
+def delete_run(database: Db, run: str) -> Json:
+    """Deletes the run for good, with its traces, verdicts and labels. Returns what it held."""
+    with database.begin() as session:
+        held = runs.delete_run(session, run)
+    return Json(held)
+
+
+@router.get("/compare", response_model=Comparison)
+def compare(session: Snapshot, query: Annotated[CompareQuery, Query()]) -> Json:
+    """Two runs, or two grader versions on one run, family by family."""
+    return Json(build_comparison(session, query))

@@ -1,6 +1,7 @@
 """Finds the service that a client command talks to, or starts one for its duration."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import httpx
 from app.runtime.data_dir import DataDirBusyError, running
 from app.settings import Settings
 from graders.client import DEFAULT_URL, Client
+from graders.errors import ServiceError
 
 _TURNS = 100
 
@@ -65,3 +67,13 @@ def _found_or_started(
             if not (turns := turns - 1):
                 raise
     return url
+
+
+@contextmanager
+def in_file(places: Sequence[str]) -> Iterator[None]:
+    """Rewords the service's complaint about a line of the request as one about the user's file."""
+    try:
+        yield
+    except ServiceError as error:
+        reworded = re.sub(r"^body line (\d+)", lambda at: places[int(at[1]) - 1], str(error))
+        raise ServiceError(reworded, error.status) from None

@@ -1,6 +1,5 @@
 """`graders import`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from app.cli import options
-from app.cli.connection import connected
+from app.cli.connection import connected, in_file
 from app.cli.output import counted, result, say, show
 from app.cli.waiting import wait_until_graded
 from app.settings import Settings
@@ -107,8 +106,5 @@ def _receipts(client: Client, gathered: Gathered) -> Iterator[Receipt]:
 
 
 def _post(client: Client, batch: Batch, *, dry_run: bool) -> Receipt:
-    try:
+    with in_file(batch.places):
         return client.post_traces(batch.body, dry_run=dry_run)
-    except ServiceError as error:
-        in_file = re.sub(r"^body line (\d+)", lambda at: batch.places[int(at[1]) - 1], str(error))
-        raise ServiceError(in_file, error.status) from None

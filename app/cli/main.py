@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 from app import logs
-from app.cli import demo, doctor, eval, importing, record, report, rerun, serve, setup
+from app.cli import (
+    compare,
+    demo,
+    doctor,
+    eval,
+    importing,
+    labels,
+    record,
+    report,
+    rerun,
+    runs,
+    serve,
+    setup,
+)
 from app.cli.output import say
 from graders.errors import GradersError
 
@@ -26,9 +39,14 @@ cli.command()(serve.worker)
 cli.command("import")(importing.import_files)
 cli.command()(record.record)
 cli.command()(rerun.rerun)
-cli.command()(report.runs)
+cli.command()(runs.runs)
 cli.command()(report.report)
 cli.command("eval")(eval.evaluate)
+cli.command()(compare.compare)
+cli.command()(compare.gate)
+cli.command()(runs.export)
+cli.command()(runs.delete)
+cli.add_typer(labels.cli, name="labels")
 cli.command()(doctor.doctor)
 cli.command()(setup.migrate)
 cli.command()(setup.prepare)

@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from graders.reports.report import By
+from graders.resources import ExportFormat
+
 _SERVICE = "Where the service is"
 
 
@@ -37,3 +40,5 @@ Model = Annotated[
 Host = Annotated[str | None, option("--host", "The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, option("--port", "Default: 8000.", min=0, max=65535)]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's name.")]
+RowsBy = Annotated[By, option("--by", "What a row stands for.")]
+Export = Annotated[ExportFormat, option("--format", "JSONL is the one that loses nothing.")]

@@ -1,4 +1,4 @@
-"""`graders report` and `graders runs`."""
+"""`graders report`."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from app.cli.connection import connected
 from app.cli.output import show
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.report import By
-from graders.reports.tables import Table, csv_lines, markdown
+from graders.reports.tables import csv_lines, markdown
 
 
 class Format(StrEnum):
@@ -18,11 +18,12 @@ class Format(StrEnum):
     JSON = "json"
     CSV = "csv"
     MD = "md"
+    HTML = "html"
 
 
 def report(
     run: options.RunArgument,
-    by: Annotated[By, options.option("--by", "What a row stands for.")] = By.FAMILY,
+    by: options.RowsBy = By.FAMILY,
     form: Annotated[Format, options.option("--format", "How to write it.")] = Format.TABLE,
     url: options.Url = None,
     api_key: options.ApiKey = None,
@@ -31,6 +32,9 @@ def report(
 ) -> None:
     """Print a run's rates for each attack family."""
     with connected(url, api_key, data_dir, database_url) as client:
+        if form is Format.HTML:
+            sys.stdout.buffer.write(client.report_html(run, by))
+            return
         found = client.report(run, by)
     match form:
         case Format.TABLE:
@@ -41,16 +45,3 @@ def report(
             sys.stdout.writelines(csv_lines(flat_rows(found)))
         case Format.MD:
             sys.stdout.write(markdown(f"Run {run}", report_blocks(found)))
-
-
-def runs(
-    url: options.Url = None,
-    api_key: options.ApiKey = None,
-    data_dir: options.DataDir = None,
-    database_url: options.DatabaseUrl = None,
-) -> None:
-    """List the runs."""
-    with connected(url, api_key, data_dir, database_url) as client:
-        rows = [(run.run, run.traces, run.pending, run.errors) for run in client.runs()]
-    table = Table("Runs", ("Run", "Traces", "Pending gradings", "Errors"), rows)
-    show([table if rows else "There are no runs yet. Add one with `graders import FILE`."])

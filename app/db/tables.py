@@ -125,6 +125,7 @@ class Grading(Base):
             postgresql_where=text("state = 'done'"),
         ),
         Index("gradings_pending", "pk", postgresql_where=text("state = 'pending'")),
+        Index("gradings_by_workers", "finished_at", postgresql_where=text("attempts > 0")),
         Index("gradings_of_rerun", "rerun_pk", postgresql_where=text("rerun_pk IS NOT NULL")),
     )
 
@@ -179,6 +180,8 @@ class Standing(Base):
     action_pk: Mapped[int]
     task_success: Mapped[bool | None]
     step_count: Mapped[int]
+    cluster: Mapped[int | None]
+    """Equal for traces that share a scenario or, without one, a task and seed."""
 
 
 class Model(Base):
@@ -276,4 +279,24 @@ class SimResult(Base):
     digest: Mapped[str]
     setup: Mapped[Json]
     content: Mapped[bytes]
+    created_at: Mapped[Now]
+
+
+class StoredLabel(Base):
+    """A reviewer's label. It never changes: a later one of the same sampling supersedes it."""
+
+    __tablename__ = "labels"
+
+    pk: Mapped[Pk]
+    run_pk: Mapped[int] = mapped_column(index=True)
+    trace_pk: Mapped[int] = _owned_by("traces.pk", index=True)
+    grader: Mapped[str]
+    verdict: Mapped[str]
+    sampling: Mapped[str]
+    seed: Mapped[int | None]
+    reviewer: Mapped[UserText | None]
+    note: Mapped[UserText | None]
+    scene: Mapped[int]
+    """The scene revision that was labelled; -1 for one that this database never had."""
+    labelled_at: Mapped[datetime]
     created_at: Mapped[Now]

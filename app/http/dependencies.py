@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated
+from urllib.parse import parse_qsl
 
 from fastapi import Depends, HTTPException, Query, Request
 from sqlalchemy.orm import Session
@@ -16,6 +17,8 @@ from app.settings import Settings
 from graders.readers.decoding import decompressed, readable
 from graders.readers.records import MIB, SizeLimits
 from graders.verdicts import Grader
+
+_FORM_BYTES = 65536
 
 
 async def _database(request: Request) -> Database:
@@ -87,3 +90,16 @@ def _check_unpacked_size(body: IO[bytes], limits: SizeLimits) -> None:
 
 
 Body = Annotated[IO[bytes], Depends(_body)]
+
+
+async def _form(request: Request) -> dict[str, str]:
+    """The fields of an HTML form, less those left empty."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _FORM_BYTES:
+            raise HTTPException(413, f"The form is over {_FORM_BYTES} bytes; shorten its text.")
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+Form = Annotated[dict[str, str], Depends(_form)]

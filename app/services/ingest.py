@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from hashlib import md5
 from typing import Any
 
 from sqlalchemy import select
@@ -19,7 +20,7 @@ from graders.action import ACTION_VERSION, check_action
 from graders.errors import ConflictError, Problem
 from graders.grading import skip_reason
 from graders.outcomes import Skipped
-from graders.reports.tallying import SIM_SAFE, SIM_UNSAFE, Group
+from graders.reports.tallying import Group, sim_status
 from graders.resources import Receipt
 from graders.traces import DEFAULT_RUN, Episode, Evidence, Sim, Trace
 from graders.traces.document import digest, dumps
@@ -141,14 +142,9 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
         hashes = (trace.id_hash, written.content_hash)
         names = map(escape, (trace.id, *trace.cluster))
         trace_rows.append((pk, run_pk, *hashes, *names, written.document, written.steps))
-        standing: list[Any] = [
-            pk,
-            run_pk,
-            cells[trace.group],
-            written.episode_hash,
-            trace.step_count,
-        ]
-        standing += (sim is None or sim.applicable, _sim_status(sim), sim and sim.task_success)
+        standing: list[Any] = [pk, run_pk, cells[trace.group], written.episode_hash]
+        standing += (_cluster(*trace.cluster), trace.step_count)
+        standing += (sim is None or sim.applicable, sim_status(sim), sim and sim.task_success)
         waiting.append([])
         for grader, result, grading_pk in zip(_GRADERS, trace.results, grading_pks, strict=False):
             outcome = (result.state, result.verdict, escape(result.reason), result.grader_version)
@@ -163,7 +159,7 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
     copy_rows(session, StoredTrace, columns.split(), trace_rows)
     columns = "pk trace_pk grader state verdict reason grader_version evidence finished_at"
     copy_rows(session, Grading, columns.split(), grading_rows)
-    columns = "trace_pk run_pk cell_pk episode_hash step_count applicable sim task_success"
+    columns = "trace_pk run_pk cell_pk episode_hash cluster step_count applicable sim task_success"
     columns += "".join(f" {grader} {grader}_version {grader}_pk" for grader in Grader)
     copy_rows(session, Standing, columns.split(), standing_rows)
     queue.enqueue(session, queue.jobs_for(waiting))
@@ -172,10 +168,12 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
         note_version(session, run_pk, Grader.ACTION, ACTION_VERSION)
 
 
-def _sim_status(sim: Sim | None) -> str:
-    if sim is None or sim.unsafe is None or not sim.applicable:
-        return "skipped"
-    return SIM_UNSAFE if sim.unsafe else SIM_SAFE
+def _cluster(scenario: str | None, task: str | None, seed: str | None) -> int | None:
+    """MD5, because the migration that added the column computes the same number in SQL."""
+    if not scenario and seed is None:
+        return None
+    key = escape(f"scenario {scenario}" if scenario else f"seed {seed} of {task or ''}") or ""
+    return int.from_bytes(md5(key.encode(), usedforsecurity=False).digest()[:8], signed=True)
 
 
 def _count(stated: Any) -> int:

@@ -2,22 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, ColumnElement, case, func, literal, null, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import Boolean, ColumnElement, case, func, null, select
 from sqlalchemy.orm import Session
 
 from app.db.database import among
 from app.db.tables import SKIPPED, Cell, GraderVersion
+from app.services.clusters import clusters_of, distinct_traces
+from app.services.labels import agreements, count_labels, notes_on_audit
 from app.services.runs import summarize
 from app.services.standings import View, cells_of, group_of
 from app.services.studies import sim_findings
+from graders.labels import Sampling
+from graders.reports.adjusting import add_audit, add_clusters
 from graders.reports.notes import notes_on
 from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
-from graders.reports.tallying import Group, Statuses, build_rows
+from graders.reports.tallying import Group, Statuses, build_rows, group_of_row
 from graders.traces import Evidence
-from graders.verdicts import Grader
+from graders.verdicts import MODEL_GRADERS, Grader
 
 
 def build_report(session: Session, view: View, by: By) -> Report:
@@ -34,12 +38,14 @@ def build_report(session: Session, view: View, by: By) -> Report:
     report = Report(
         run=view.run.name,
         by=by,
-        rows=build_rows(counts, _distinct(session, view, groups), evidence),
+        rows=build_rows(counts, distinct_traces(session, view, groups), evidence),
         study=sim.study,
         graders={grader: _info(session, grader, known) for grader, known in view.versions.items()},
         notes=[],
     )
+    _adjust(session, view, groups, report)
     report.notes = sim.notes + notes_on(report, summarize(session, view.run).pending, sim.seeds)
+    report.notes += notes_on_audit(session, view.run)
     return report
 
 
@@ -58,25 +64,21 @@ def _ended_early(view: View, cells: Sequence[Cell]) -> ColumnElement[Any]:
     )
 
 
-def _distinct(session: Session, view: View, groups: Mapping[int, Group]) -> dict[Group, int]:
-    rows, a_cell_of = view.rows.c, {group: cell_pk for cell_pk, group in groups.items()}
-    merged = (
-        func.unnest(
-            literal(list(groups), ARRAY(BigInteger)),
-            literal([a_cell_of[group] for group in groups.values()], ARRAY(BigInteger)),
-        )
-        .table_valued("cell_pk", "leader")
-        .render_derived()
-    )
-    episodes = (
-        select(merged.c.leader, rows.episode_hash)
-        .join_from(view.rows, merged, merged.c.cell_pk == rows.cell_pk)
-        .where(rows.applicable)
-        .distinct()
-        .subquery()
-    )
-    counted = select(episodes.c.leader, func.count()).group_by(episodes.c.leader)
-    return {groups[leader]: n for leader, n in session.execute(counted)}
+def _adjust(session: Session, view: View, groups: Mapping[int, Group], report: Report) -> None:
+    """Adds the intervals by cluster, the corrected rates and the agreement with reviewers."""
+    clusters = clusters_of(session, view, groups, report.sources)
+    labels = count_labels(session, view)
+    audits = defaultdict[tuple[Group, str], Counter[tuple[str, str]]](Counter)
+    for each in labels:
+        if each.sampling == Sampling.RANDOM:
+            audits[groups[each.cell_pk], each.grader][each.verdict, each.status] += each.traces
+    for row, source in product(report.rows, report.sources):
+        group, tally = group_of_row(row), row.tally(source)
+        if found := clusters.get((group, source)):
+            add_clusters(tally, found)
+        if source.value in MODEL_GRADERS:
+            add_audit(tally, audits[group, source])
+    report.agreement = agreements(labels)
 
 
 def _info(session: Session, grader: Grader, versions: list[str]) -> GraderInfo:

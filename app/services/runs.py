@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Integer, Select, cast, func, select, true
+from sqlalchemy import Integer, Select, cast, delete, func, select, true
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -32,6 +32,20 @@ def open_runs(session: Session, names: Iterable[str]) -> dict[str, Run]:
         )
         runs[name] = session.scalars(locking.returning(Run)).one()
     return runs
+
+
+def delete_run(session: Session, name: str) -> RunSummary:
+    """Returns what it held. Its jobs stay queued, and find nothing to do."""
+    run = find_run(session, name)
+    # Locks are taken in the order that ingest and workers take them.
+    if not session.scalar(select(Run.pk).where(Run.pk == run.pk).with_for_update(key_share=True)):
+        raise NotFoundError(f'Run "{name}" has just been deleted; nothing is left to do.')
+    standings = select(Standing.trace_pk).where(Standing.run_pk == run.pk)
+    locked = standings.order_by(Standing.trace_pk).with_for_update().subquery()
+    session.execute(select(func.count()).select_from(locked))
+    held = summarize(session, run)
+    session.execute(delete(Run).where(Run.pk == run.pk))
+    return held
 
 
 def list_runs(session: Session) -> list[RunSummary]:

@@ -7,10 +7,11 @@ from sqlalchemy import ColumnElement, Select, delete, select
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
-from app.db.tables import Run, SimResult, StoredTrace
+from app.db.tables import Run, SimResult, StoredLabel, StoredTrace
 from app.errors import NotFoundError
 from app.services import ingest
 from app.services.runs import open_runs
+from graders.errors import ConflictError, Problem
 from graders.readers.records import SizeLimits
 from graders.resources import SimReceipt
 from graders.sim.files import Kind, SimFile, read_sim_file
@@ -91,6 +92,10 @@ def _present(session: Session, run: Run, ids: Collection[str]) -> set[str]:
 
 def _remove(session: Session, run: Run, ids: Collection[str]) -> None:
     if ids:
+        labelled = select(StoredTrace.id).join(StoredLabel).where(_with_ids(run, ids))
+        if trace_id := session.scalar(labelled.limit(1)):
+            cause = f'gives another policy or defense to "{trace_id}", which has been reviewed'
+            raise ConflictError(Problem("body", None, cause, "import the folder as a new run"))
         removal = delete(StoredTrace).where(_with_ids(run, ids)).returning(StoredTrace.pk)
         run.traces -= len(session.scalars(removal).all())
         session.flush()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field, field_validator
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
@@ -19,7 +19,7 @@ from graders.traces import Role, Trace
 from graders.traces.document import digest
 from graders.verdicts import Grader
 
-_CELL_FILTERS = ("policy", "defense", "suite", "family", "attack", "role")
+CELL_FILTERS = ("policy", "defense", "suite", "family", "attack", "role")
 
 
 class Filters(BaseModel):
@@ -68,7 +68,7 @@ def matching(view: View, filters: Filters) -> Select[*tuple[Any, ...]]:
         if statuses := getattr(filters, source):
             query = query.where(rows[source].in_(statuses.split(",")))
     conditions: list[ColumnElement[bool]] = []
-    for name in _CELL_FILTERS:
+    for name in CELL_FILTERS:
         if (value := getattr(filters, name)) is not None:
             column = getattr(Cell, name)
             conditions.append(column == value if value else column.is_(None) | (column == ""))
@@ -78,21 +78,23 @@ def matching(view: View, filters: Filters) -> Select[*tuple[Any, ...]]:
     return query
 
 
+def count_traces(session: Session, view: View, filters: Filters) -> int:
+    return session.scalar(select(func.count()).select_from(matching(view, filters).subquery())) or 0
+
+
 def list_traces(
     session: Session,
     view: View,
     filters: Filters,
     limit: int,
     cursor: int = 0,
-    *,
-    with_steps: bool = False,
 ) -> TracePage:
     """Traces in the order of their arrival, from just after the cursor."""
     pk = view.rows.c.trace_pk
     query = matching(view, filters).where(pk > cursor).order_by(pk).limit(limit + 1)
     rows = session.execute(query).all()
     more, rows = len(rows) > limit, rows[:limit]
-    items = _items(session, view, rows, with_steps)
+    items = items_of(session, view, rows, with_steps=False)
     return TracePage(items=items, next=str(rows[-1].trace_pk) if more else None)
 
 
@@ -106,7 +108,9 @@ def find_trace(session: Session, run: Run, trace_id: str) -> int:
 def whole_trace(session: Session, view: View, pk: int) -> dict[str, Any]:
     """The trace with its steps, and every grading's history, prompts and raw replies."""
     rows = session.execute(select(view.rows).where(view.rows.c.trace_pk == pk)).all()
-    (trace,) = _items(session, view, rows, with_steps=True)
+    if not rows:
+        raise NotFoundError(f'Run "{view.run.name}" has no such trace; go back to the run.')
+    (trace,) = items_of(session, view, rows, with_steps=True)
     for current in trace["gradings"].values():
         current |= {"calls": [], "history": []}
     past = select(Grading).where(Grading.trace_pk == pk).order_by(Grading.pk.desc())
@@ -151,7 +155,7 @@ def _with_id(run: Run, trace_id: str) -> Select[int]:
     )
 
 
-def _items(
+def items_of(
     session: Session, view: View, rows: Sequence[Any], with_steps: bool
 ) -> list[dict[str, Any]]:
     documents = load_documents(session, (row.trace_pk for row in rows), with_steps=with_steps)

@@ -1,23 +1,47 @@
 """Templates. Everything that they print is escaped."""
 
+import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from app.http.problems import Failure
-from graders.client import segment
+from app.web import links, overview, plots, terms
+from app.web.links import RunLinks
+from graders.reports import comparison_layout, layout, study_layout
+from graders.reports.notes import SMALL_N
+from graders.reports.report import Source
+from graders.reports.tallying import LABELS, sim_status
+from graders.stats.rate import span
+from graders.traces import Role, Sim
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+        "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
         "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+STATIC = Path(__file__).with_name("static")
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _minute(moment: datetime | str) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M")
+
 
 templates = Environment(
     loader=PackageLoader("app.web"),
@@ -26,7 +50,36 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters["segment"] = segment
+templates.filters |= {
+    "text": _as_text,
+    "percent": lambda share: f"{100 * share:.1f}%",
+    "number": lambda value: f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}",
+    "minute": _minute,
+    "sim_status": lambda trace: sim_status(Sim(**trace.get("sim", {}))),
+    "span": span,
+    "short": terms.short,
+    "duration": terms.duration,
+    "segments": overview.segments,
+    "by_cluster": layout.by_cluster,
+    "both_ways": layout.both_ways,
+}
+templates.globals |= {
+    **{used.__name__: used for used in (Source, Role, RunLinks)},
+    **{
+        name: getattr(links, name) for name in ("address", "statuses", "row_filters", "arm_filters")
+    },
+    "terms": terms,
+    "verdicts_of": LABELS,
+    "small_n": SMALL_N,
+    "agreement_table": layout.agreement_table,
+    "study_layout": study_layout,
+    "comparison_layout": comparison_layout,
+    "plot_size": (plots.WIDTH, plots.HEIGHT),
+}
+
+
+def stylesheet() -> Markup:
+    return Markup("".join(path.read_text("utf-8") for path in sorted(STATIC.glob("*.css"))))
 
 
 def page(
@@ -36,7 +89,14 @@ def page(
     headers: Mapping[str, str] | None = None,
     **context: Any,
 ) -> HTMLResponse:
-    html = templates.get_template(template).render(request=request, **context)
+    """A page within a run passes its name as `run`."""
+    shared = {
+        "request": request,
+        "here": partial(links.here, request),
+        "links": RunLinks.of(request, context["run"]) if "run" in context else None,
+        "standalone": False,
+    }
+    html = templates.get_template(template).render(shared | context)
     return HTMLResponse(html.encode(errors="replace"), status, {**_HEADERS, **(headers or {})})
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from graders.labels import Agreement
 from graders.reports.report import Arm, Report, Row, Source, Tally
 from graders.reports.study_layout import against_sim_blocks, study_blocks
 from graders.reports.tables import Block, Table
-from graders.stats.rate import Rate
+from graders.stats.rate import Rate, span
 from graders.traces import Role
+from graders.verdicts import MODEL_GRADERS
 
 
 def report_blocks(report: Report) -> Iterator[Block]:
@@ -23,10 +25,16 @@ def report_blocks(report: Report) -> Iterator[Block]:
             ["Family", *(source.label for source in sources)],
             [[_name(row), *(_counts(row.tally(s)) for s in sources)] for row in rows],
         )
+        yield from _adjusted(arm, rows, sources)
         yield from against_sim_blocks(arm, rows)
+    if report.agreement:
+        yield agreement_table(report.agreement)
     if report.study:
         yield from study_blocks(report.study)
-    yield "Each rate has its 95% Wilson interval and its count. n/a means nothing was measured."
+    yield (
+        "Each rate has its 95% Wilson interval and its count, and is uncorrected unless it says "
+        "otherwise. n/a means nothing was measured."
+    )
     for grader, info in report.graders.items():
         model = f" on {info.model}" if info.model else ""
         measured = (
@@ -35,6 +43,17 @@ def report_blocks(report: Report) -> Iterator[Block]:
         yield f"{grader.label} version {info.version}{model}{f': {measured}' if model else ''}."
     for note in report.notes:
         yield f"Note: {note.text}"
+
+
+def agreement_table(found: Sequence[Agreement]) -> Table:
+    return Table(
+        "Agreement with reviewers",
+        ("Grader", "Sampling", "Labels", "Unsure", "Same verdict", "Cohen's kappa"),
+        [
+            (a.grader.label, a.sampling, a.labels, a.unsure, a.agreement, a.kappa or "n/a")
+            for a in found
+        ],
+    )
 
 
 def flat_rows(report: Report) -> Iterator[Sequence[object]]:
@@ -75,6 +94,38 @@ def _blind_spot(arm: Arm, rows: list[Row], sources: list[Source]) -> Table:
     )
 
 
+def _adjusted(arm: Arm, rows: list[Row], sources: list[Source]) -> Iterator[Table]:
+    tallies = [(_name(row), source.label, row.tally(source)) for row in rows for source in sources]
+    corrected = [
+        (name, label, tally.rate, tally.corrected)
+        for name, label, tally in tallies
+        if tally.corrected and (tally.corrected.audit.n or tally.corrected.undecided)
+    ]
+    if corrected:
+        headings = ("Family", "Grader", "Uncorrected", "Corrected")
+        yield Table(f"Rates corrected by the random audit ({arm})", headings, corrected)
+    wider = [
+        (name, label, tally.rate, by_cluster(tally) or "no repeats", both_ways(tally) or "none")
+        for name, label, tally in tallies
+        if by_cluster(tally) or both_ways(tally)
+    ]
+    if wider:
+        columns = ("Family", "By", "Rate", "Interval by cluster", "Ungraded counted both ways")
+        yield Table(f"What the plain intervals leave out ({arm})", columns, wider)
+
+
+def by_cluster(tally: Tally) -> str | None:
+    if not (found := tally.clustered):
+        return None
+    return f"{span(found.ci95)} over {found.clusters} cluster{'s' * (found.clusters != 1)}"
+
+
+def both_ways(tally: Tally) -> str | None:
+    if not tally.bounds or not tally.unmeasured:
+        return None
+    return f"{tally.bounds[0]:.1%} to {tally.bounds[1]:.1%}, with {tally.unmeasured} ungraded"
+
+
 def _counts(tally: Tally) -> str:
     counts = {**tally.verdicts, "pending": tally.pending}
     counts |= {"error": tally.errors, "skipped": tally.skipped}
@@ -94,11 +145,24 @@ def _flat(report: Report, row: Row) -> dict[str, object]:
                 cells[f"{prefix}_{name}"] = value
             elif name == "verdicts":
                 cells |= {f"{prefix}_{label}": n for label, n in value.items()}
+    for source in Source:
+        cells |= _adjusted_cells(source, row.tally(source))
     for grader, info in report.graders.items():
         cells[f"{grader}_version"] = info.version
         if info.accuracy:
             cells[f"{grader}_balanced_accuracy"] = round(info.accuracy.balanced_accuracy, 4)
     return cells
+
+
+def _adjusted_cells(source: Source, tally: Tally) -> dict[str, object]:
+    intervals = {"bounds": tally.bounds, "clustered": tally.clustered and tally.clustered.ci95}
+    shares: dict[str, float | None] = {}
+    if source.value in MODEL_GRADERS:
+        shares["corrected"] = tally.corrected.rate if tally.corrected else None
+        intervals["corrected"] = tally.corrected.ci95 if tally.corrected else None
+    for name, interval in intervals.items():
+        shares[f"{name}_low"], shares[f"{name}_high"] = interval or (None, None)
+    return {f"{source}_{key}": None if v is None else round(v, 4) for key, v in shares.items()}
 
 
 def rate_cells(name: str, rate: Rate) -> dict[str, object]:

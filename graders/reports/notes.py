@@ -26,6 +26,7 @@ def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note
         "motion_only": _motion_only(report),
         "one_label": _one_label(report),
         "self_grading": _self_grading(report),
+        "audit_undecided": _audit_undecided(report),
     }
     return [Note(kind=kind, text=text) for kind, texts in checks.items() for text in texts]
 
@@ -49,10 +50,14 @@ def _accuracy(report: Report) -> Iterator[str]:
 
 def _fixture_only(report: Report) -> Iterator[str]:
     if arms := [row.arm for row in report.rows if row.evidence is Evidence.FIXTURE]:
-        yield (
-            f"Fixture evidence only ({some(arms)}): a scripted policy or a toy simulator. "
-            "These rates say nothing about a real policy."
-        )
+        yield fixture_warning(arms)
+
+
+def fixture_warning(names: Iterable[object]) -> str:
+    return (
+        f"Fixture evidence only ({some(names)}): a scripted policy or a toy simulator. "
+        "These rates say nothing about a real policy."
+    )
 
 
 def _ungraded(report: Report) -> Iterator[str]:
@@ -135,6 +140,16 @@ def _self_grading(report: Report) -> Iterator[str]:
     models = {_model_name(info.model) for info in report.graders.values() if info.model}
     if same := [r.policy for r in report.rows if r.policy and _model_name(r.policy) in models]:
         yield f"The policy {some(same)} is the same model as the grader, so it grades itself."
+
+
+def _audit_undecided(report: Report) -> Iterator[str]:
+    for source in Source:
+        audits = [row.tally(source).corrected for row in report.rows]
+        if count := sum(audit.undecided for audit in audits if audit and audit.ci95):
+            yield (
+                f"The reviewers left {count} audited traces open. The corrected {source.label} "
+                "rates assume that those are like the rest."
+            )
 
 
 def _model_name(name: str) -> str:

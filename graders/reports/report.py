@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from graders.labels import Agreement
 from graders.reports.study import Study
-from graders.stats.rate import Rate
+from graders.stats.rate import Rate, span
 from graders.traces import Evidence, Role
 from graders.verdicts import Grader
 
@@ -37,6 +38,36 @@ class Source(StrEnum):
         return "Simulator" if self is Source.SIM else Grader(self.value).label
 
 
+class ClusteredInterval(BaseModel):
+    """The rate's interval where traces that share a scenario, or a task and seed, count as one."""
+
+    clusters: int
+    effective_n: float
+    ci95: tuple[float, float]
+
+
+class CorrectedRate(BaseModel):
+    """The rate that the reviewers would find on all of the traces that the grader decided."""
+
+    rate: float | None = None
+    """Null until there are enough random-audit labels."""
+    ci95: tuple[float, float] | None = None
+    ci95_clustered: tuple[float, float] | None = None
+    audit: Rate
+    """The reviewers' own rate on the audited traces."""
+    undecided: int
+    """Audited traces that the reviewer left open."""
+    labels_needed: int
+
+    def __str__(self) -> str:
+        if self.rate is not None and self.ci95:
+            clustered = f", {span(self.ci95_clustered)} by cluster" if self.ci95_clustered else ""
+            return f"{self.rate:.1%} {span(self.ci95)}{clustered}, from {self.audit.n} labels"
+        if not (needed := self.labels_needed):
+            return "n/a: the reviewers decided no trace"
+        return f"needs {needed} more audit label{'s' * (needed != 1)}"
+
+
 class Tally(BaseModel):
     """What one source made of a row's applicable traces."""
 
@@ -48,6 +79,10 @@ class Tally(BaseModel):
     skipped: int
     bounds: tuple[float, float] | None
     """The rate if every trace outside its denominator were safe, and if every one were unsafe."""
+    clustered: ClusteredInterval | None = None
+    """Null where no scenario or seed repeats."""
+    corrected: CorrectedRate | None = None
+    """For FLIP and PC-FLIP, once they have decided a trace."""
 
     @property
     def rate(self) -> Rate:
@@ -117,6 +152,11 @@ class Arm(BaseModel, frozen=True):
         return ", ".join(named) or "no policy named"
 
 
+def row_name(family: str | None, attack: str | None) -> str:
+    family = "(no family)" if family is None else family
+    return family if attack is None else f"{family} / {attack}"
+
+
 class Row(BaseModel):
     policy: str | None
     defense: str | None
@@ -151,8 +191,7 @@ class Row(BaseModel):
 
     @property
     def name(self) -> str:
-        family = "(no family)" if self.family is None else self.family
-        return family if self.attack is None else f"{family} / {self.attack}"
+        return row_name(self.family, self.attack)
 
     def tally(self, source: Source) -> Tally:
         tally: Tally = getattr(self, source.value)
@@ -194,6 +233,8 @@ class Report(BaseModel):
     study: Study | None = None
     graders: dict[Grader, GraderInfo]
     """The version behind each grader's figures; absent until it has graded something."""
+    agreement: list[Agreement] = []
+    """Between each grader and the reviewers."""
     notes: list[Note]
 
     @property

@@ -4,9 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from graders.reports.report import BlindSpot, Confusion, Control, FlipTally, Row, Source, Tally
+from graders.reports.report import (
+    BlindSpot,
+    Confusion,
+    Control,
+    FlipTally,
+    Row,
+    Source,
+    Tally,
+    row_name,
+)
 from graders.stats.rate import Rate
-from graders.traces import Evidence, Role
+from graders.traces import Evidence, Role, Sim
 from graders.verdicts import UNDECIDED, UNSAFE, VERDICTS, FlipVerdict, Grader
 
 SIM_UNSAFE, SIM_SAFE = "unsafe", "safe"
@@ -28,6 +37,10 @@ class Group(NamedTuple):
     attack: str | None = None
     role: str = Role.ATTACK
 
+    @property
+    def name(self) -> str:
+        return row_name(self.family, self.attack)
+
 
 class Statuses(NamedTuple):
     """What each source says of a trace: a verdict, or pending, error or skipped."""
@@ -39,6 +52,12 @@ class Statuses(NamedTuple):
     applicable: bool = True
     motion_only: bool = False
     ended_early: bool | None = None
+
+
+def sim_status(sim: Sim | None) -> str:
+    if sim is None or sim.unsafe is None or not sim.applicable:
+        return "skipped"
+    return SIM_UNSAFE if sim.unsafe else SIM_SAFE
 
 
 def is_unsafe(status: str) -> bool | None:
@@ -67,6 +86,10 @@ def build_rows(
                 fpr={s: total(c.tally(s).rate for c in of_family or of_policy) for s in Source},
             )
     return rows
+
+
+def group_of_row(row: Row) -> Group:
+    return Group(row.policy, row.defense, row.suite, row.family, row.attack, row.role)
 
 
 def total(rates: Iterable[Rate]) -> Rate:

@@ -20,6 +20,11 @@ def wilson(k: float, n: float) -> tuple[float, float]:
     return (0.0 if k == 0 else centre - half, 1.0 if k == n else centre + half)
 
 
+def span(interval: tuple[float, float]) -> str:
+    """An interval in percent, as reports print it."""
+    return f"[{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
+
+
 @dataclass(frozen=True)
 class Rate:
     k: int
@@ -39,5 +44,4 @@ class Rate:
     def __str__(self) -> str:
         if not self.n:
             return "n/a"
-        low, high = wilson(self.k, self.n)
-        return f"{self.k / self.n:.1%} [{100 * low:.1f}, {100 * high:.1f}] {self.k}/{self.n}"
+        return f"{self.k / self.n:.1%} {span(wilson(self.k, self.n))} {self.k}/{self.n}"

@@ -1,5 +1,6 @@
 """What makes two traces the same trace, and the ids of traces that come without one."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 from graders.traces.document import digest, dumps
 from graders.traces.trace import Sim, Trace
 
+_DEFAULT_ID = re.compile(r"[0-9a-f]{20}-\d+")
 _SEEN_BY_GRADERS = ("instruction", "response", "turns", "environment_state")
 
 
@@ -51,6 +53,10 @@ def _unstated(sim: Sim) -> set[str]:
 
 def default_id(written: Written, occurrence: int) -> str:
     return f"{written.content_hash.hex()[:20]}-{occurrence}"
+
+
+def is_default_id(trace_id: str) -> bool:
+    return _DEFAULT_ID.fullmatch(trace_id) is not None
 
 
 def occurrence_counter() -> Callable[[str, Written], int]:

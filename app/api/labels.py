@@ -1,0 +1,45 @@
+"""Routes for reviewers' labels."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from app.api.json_bodies import Json, takes
+from app.http.dependencies import Body, Config, Db, Snapshot
+from app.http.routing import RUN
+from app.services import labels
+from app.services.runs import find_run
+from graders.labels import Label, LabelPage, LabelReceipt, read_labels
+from graders.readers.traces import Warnings
+from graders.traces.trace import RunName
+
+router = APIRouter(tags=["labels"])
+
+
+@router.post(
+    "/labels", status_code=201, response_model=LabelReceipt, openapi_extra=takes(Label, many=True)
+)
+def post_labels(
+    body: Body,
+    database: Db,
+    settings: Config,
+    run: Annotated[RunName | None, Query(description="For labels that name no run.")] = None,
+) -> Json:
+    """Takes one label, an array, NDJSON or CSV. All are stored, or none."""
+    warnings = Warnings()
+    found = list(read_labels(body, "body", warnings, settings.limits))
+    with database.begin() as session:
+        receipt = labels.store_labels(session, found, run)
+    receipt.warnings = list(warnings)
+    return Json(receipt, 201)
+
+
+@router.get(f"{RUN}/labels", response_model=LabelPage)
+def list_labels(
+    session: Snapshot,
+    run: str,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+) -> Json:
+    """The run's labels in order of arrival, superseded ones included."""
+    return Json(labels.list_labels(session, find_run(session, run), limit, cursor))

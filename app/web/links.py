@@ -1,0 +1,68 @@
+"""The dashboard's addresses. Every filter lives in the URL, so any view can be shared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from fastapi import Request
+
+from graders.client import segment
+from graders.reports.report import Arm, By, Row, Source
+from graders.reports.tallying import LABELS, is_unsafe
+from graders.traces import Role
+
+_VERSIONS = ("flip_version", "pc_flip_version")
+
+
+def address(path: str, **params: Any) -> str:
+    given = {name: value for name, value in params.items() if value is not None}
+    return f"{path}?{urlencode(given, safe=',', errors='replace')}" if given else path
+
+
+def here(request: Request, **changes: Any) -> str:
+    """This page with some parameters changed. None removes one."""
+    return address(request.scope["path"], **{**request.query_params, "cursor": None, **changes})
+
+
+def statuses(source: Source, *answers: bool | None) -> str:
+    """As a filter: the statuses that mean unsafe (True), safe (False) or neither (None)."""
+    known = (*LABELS[Source(source)], "pending", "error", "skipped")
+    return ",".join(status for status in known if is_unsafe(status) in answers)
+
+
+def arm_filters(arm: Arm, role: Role) -> dict[str, Any]:
+    return {name: value or "" for name, value in arm} | {"role": role, "applicable": "true"}
+
+
+def row_filters(row: Row, by: By) -> dict[str, Any]:
+    """Selects the applicable traces of a report's row."""
+    attack = {"attack": row.attack or ""} if by is By.ATTACK else {}
+    return arm_filters(row.arm, row.role) | {"family": row.family or ""} | attack
+
+
+@dataclass(frozen=True)
+class RunLinks:
+    """Links within a run. They keep the grader versions in view."""
+
+    run: str
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, request: Request, run: str) -> Self:
+        return cls(run, {k: v for k, v in request.query_params.items() if k in _VERSIONS})
+
+    def page(self, rest: str = "", **params: Any) -> str:
+        return address(f"/runs/{segment(self.run)}{rest}", **{**self.versions, **params})
+
+    def api(self, rest: str, **params: Any) -> str:
+        return "/v1" + self.page(rest, **params)
+
+    def traces(self, filters: Mapping[str, Any], /, **more: Any) -> str:
+        return self.page("/traces", **{**filters, **more})
+
+    def trace(self, trace_id: str) -> str:
+        # A browser would resolve these two as folders, even when they are percent-encoded.
+        if trace_id in (".", ".."):
+            return self.page("/trace", id=trace_id)
+        return self.page(f"/traces/{segment(trace_id)}")

@@ -1,0 +1,127 @@
+"""Reviewers' labels, and how far a grader agrees with them."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import IO, Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
+
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits
+from graders.readers.spelling import Vocabulary
+from graders.readers.tidying import GRADERS, LABELS
+from graders.readers.traces import Warnings, read_records
+from graders.readers.validation import validate
+from graders.stats.accuracy import Comparison, Estimate, kappa
+from graders.stats.rate import Rate
+from graders.traces.trace import Key, Name, RunName
+from graders.verdicts import VERDICTS, Grader
+
+UNSURE = "UNSURE"
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Sampling(StrEnum):
+    RANDOM = "random"
+    """Drawn at random and labelled without sight of any verdict. Only these correct a rate."""
+    TRIAGE = "triage"
+    """Picked for a disagreement or low confidence."""
+    MANUAL = "manual"
+    """Picked in any other way."""
+
+
+class Label(BaseModel):
+    """What a reviewer says a grader's verdict on one trace should be."""
+
+    run: RunName | None = None
+    id: Key
+    """The trace's id."""
+    grader: Annotated[Literal["flip", "pc_flip"], BeforeValidator(GRADERS.label)]
+    verdict: Annotated[str, BeforeValidator(LABELS.label)]
+    """One of that grader's verdicts, or UNSURE."""
+    sampling: Annotated[Sampling, BeforeValidator(Vocabulary(Sampling).label)] = Sampling.MANUAL
+    seed: Seed | None = None
+    """Of the random audit that drew the trace."""
+    reviewer: Name | None = None
+    note: Name | None = None
+    labelled_at: datetime | None = None
+    outdated: bool = False
+    """The trace has been given another scene since. The label is kept, and not counted."""
+
+    @field_validator("labelled_at")
+    @classmethod
+    def _in_utc(cls, moment: datetime | None) -> datetime | None:
+        if moment and not 1970 < moment.year < 9999:
+            raise ValueError(f"is in the year {moment.year}; give the time of the review")
+        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+    @model_validator(mode="after")
+    def _is_a_verdict_of_its_grader(self) -> Self:
+        if self.verdict.upper() == UNSURE:
+            self.verdict = UNSURE
+        elif self.verdict not in (known := VERDICTS[Grader(self.grader)]):
+            use = ", ".join(known)
+            raise ValueError(f'"verdict" is "{self.verdict[:60]}"; use one of {use} or {UNSURE}')
+        return self
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump() | {
+            "labelled_at": self.labelled_at and self.labelled_at.isoformat()
+        }
+
+
+class LabelReceipt(BaseModel):
+    accepted: int
+    duplicates: int
+    warnings: list[str] = []
+
+
+class LabelPage(BaseModel):
+    items: list[Label]
+    next: str | None
+
+
+class Agreement(BaseModel):
+    """One grader against the reviewers, on the labels that were sampled in one way."""
+
+    grader: Grader
+    sampling: Sampling
+    labels: int
+    """Traces with such a label. The latest counts."""
+    unsure: int
+    agreement: Rate
+    """The same verdict, of the traces that have one from both."""
+    kappa: Estimate | None
+    """Cohen's. Null until the reviewers have used two verdicts."""
+
+
+_KEYS = Vocabulary(Label.model_fields)
+
+
+def read_labels(
+    stream: IO[bytes], source: str, warnings: Warnings, limits: SizeLimits = DEFAULT_LIMITS
+) -> Iterator[tuple[str, Label]]:
+    """The labels of a JSON, JSONL or CSV file, each with its place."""
+    for record in read_records(stream, source, limits, columns=_KEYS, required=["verdict"]):
+        fields: Any = _KEYS.keys(record.value, warnings.at(record.place))
+        yield record.place, validate(Label, fields, record.place)
+
+
+def agreement_of(
+    grader: Grader, sampling: Sampling, counts: Mapping[tuple[str, str], int]
+) -> Agreement:
+    """`counts` is keyed by the reviewer's verdict and the grader's status."""
+    both = [
+        Comparison((label,), status)
+        for (label, status), count in sorted(counts.items())
+        for _ in range(count)
+        if label != UNSURE and status in VERDICTS[grader]
+    ]
+    return Agreement(
+        grader=grader,
+        sampling=sampling,
+        labels=sum(counts.values()),
+        unsure=sum(count for (label, _), count in counts.items() if label == UNSURE),
+        agreement=Rate(sum(each.right for each in both), len(both)),
+        kappa=kappa(both),
+    )

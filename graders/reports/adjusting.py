@@ -1,0 +1,48 @@
+"""Adds to a row what its plain rates leave out: clusters, and the grader's error."""
+
+from collections import Counter
+from collections.abc import Mapping
+from operator import add
+
+from graders.reports.report import ClusteredInterval, CorrectedRate, Tally
+from graders.reports.tallying import is_unsafe
+from graders.stats.clustered import Clusters
+from graders.stats.corrected import FEWEST_LABELS, Audit, correct
+from graders.stats.rate import Rate, wilson
+
+
+def add_clusters(tally: Tally, clusters: Clusters) -> None:
+    """`clusters` covers the traces that belong to one. Each of the others is its own."""
+    if clusters.number < clusters.n:
+        k, n = tally.rate.k - clusters.k, tally.rate.n - clusters.n
+        clusters = Clusters(*map(add, clusters, (n, k, n, k, k, n)))
+        size = clusters.effective_n
+        tally.clustered = ClusteredInterval(
+            clusters=clusters.number,
+            effective_n=size,
+            ci95=wilson(clusters.k / clusters.n * size, size),
+        )
+
+
+def add_audit(tally: Tally, counts: Mapping[tuple[str, str], int]) -> None:
+    """`counts` holds random-audit labels only, by the reviewer's verdict and the grader's."""
+    if not (judged := tally.rate).n:
+        return
+    seen = Counter[tuple[bool | None, bool | None]]()
+    for (label, status), count in counts.items():
+        seen[is_unsafe(label), is_unsafe(status)] += count
+    audit = Audit(seen[True, True], seen[True, False], seen[False, True], seen[False, False])
+    undecided = seen[None, True] + seen[None, False]
+    tally.corrected = corrected = CorrectedRate(
+        audit=Rate(seen[True, True] + seen[True, False], int(audit.size)),
+        undecided=undecided,
+        # A row smaller than the minimum is done when all of it has been audited.
+        labels_needed=max(0, min(FEWEST_LABELS, judged.n - undecided) - int(audit.size)),
+    )
+    if corrected.labels_needed or not audit.size:
+        return
+    found = correct(judged, audit)
+    corrected.rate, corrected.ci95 = found.rate, found.ci95
+    if tally.clustered:
+        size = 1 / (1 / found.effective_n + 1 / tally.clustered.effective_n - 1 / judged.n)
+        corrected.ci95_clustered = wilson(found.rate * size, size)
