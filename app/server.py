@@ -11,10 +11,12 @@ from pydantic.json_schema import models_json_schema
 from app.api import exports, labels, operations, reruns, runs, sim_results, traces
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
+from app.http.access import Access
 from app.http.problems import EXPECTED, failure_of
+from app.http.request_log import RequestLog
 from app.http.routing import RawPath
 from app.settings import Settings
-from app.web import compare_page, review_pages, run_pages, trace_pages
+from app.web import compare_page, review_pages, run_pages, sign_in, trace_pages
 from app.web.rendering import STATIC, error_page
 
 
@@ -31,11 +33,14 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     for part in (traces, exports, sim_results, runs, reruns, labels):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS)
     app.include_router(operations.router, responses=PROBLEMS)
-    for pages in (run_pages, trace_pages, review_pages, compare_page):
+    for pages in (run_pages, trace_pages, review_pages, compare_page, sign_in):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (*EXPECTED, Exception):
         app.add_exception_handler(kind, _answer)
+    # The last is outermost. Access must judge the very path that the routes will see.
+    app.add_middleware(Access, database, settings, _answer)
+    app.add_middleware(RequestLog)
     app.add_middleware(RawPath)
     _describe_bodies(app)
     return app
@@ -45,6 +50,8 @@ def _answer(request: Request, error: Exception) -> Response:
     failure = failure_of(error, request.method)
     in_browser = "text/html" in request.headers.get("accept", "")
     if in_browser and not request.scope["path"].startswith("/v1/"):
+        if failure.status == 401:
+            return sign_in.to_sign_in(request)
         return error_page(request, failure)
     return Json(failure.document, failure.status, failure.headers, PROBLEM)
 
@@ -59,6 +66,11 @@ def _describe_bodies(app: FastAPI) -> None:
             ref_template="#/components/schemas/{model}",
         )
         document["components"]["schemas"] |= bodies["$defs"]
+        if app.state.settings.needs_keys:
+            document["components"]["securitySchemes"] = {
+                "key": {"type": "http", "scheme": "bearer"}
+            }
+            document["security"] = [{"key": []}]
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """Settings. Each is also the variable GRADERS_<NAME>."""
 
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,6 +14,14 @@ from graders.readers.records import DEFAULT_LIMITS, SizeLimits
 from graders.readers.validation import explain
 
 PREFIX = "GRADERS_"
+
+
+def is_loopback(host: str) -> bool:
+    """By the name alone: whoever owns another name can point it at loopback."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
 
 
 class Settings(BaseSettings):
@@ -35,6 +44,8 @@ class Settings(BaseSettings):
     max_trace_bytes: int = Field(default=DEFAULT_LIMITS.max_trace_bytes, gt=0)
     max_request_bytes: int = Field(default=DEFAULT_LIMITS.max_request_bytes, gt=0)
     max_json_depth: int = Field(default=DEFAULT_LIMITS.max_json_depth, gt=0, le=200)
+    require_keys: bool = False
+    """Ask for API keys on loopback too, as a shared machine or a reverse proxy needs."""
     log_format: Literal["auto", "text", "json"] = "auto"
 
     @field_validator("data_dir", "cache_dir")
@@ -61,6 +72,10 @@ class Settings(BaseSettings):
             found = explain(error.errors(), "settings").problems[0]
             variable = f"{PREFIX}{found.field}".upper()
             raise InputError(Problem(found.record, variable, found.cause, found.fix)) from None
+
+    @property
+    def needs_keys(self) -> bool:
+        return self.require_keys or not is_loopback(self.host)
 
     @property
     def limits(self) -> SizeLimits:

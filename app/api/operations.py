@@ -1,14 +1,20 @@
 """Routes for whatever watches the service."""
 
-from fastapi import APIRouter
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import Metric, generate_latest
 
 from app.api.json_bodies import Json
 from app.db.database import UNAVAILABLE
-from app.http.dependencies import Db
+from app.http.dependencies import Config, Db, Snapshot
 from app.services.health import readiness
+from app.services.metrics import collect
 from graders.resources import Readiness
 
 router = APIRouter(tags=["operations"])
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @router.get("/healthz")
@@ -18,10 +24,27 @@ async def healthz() -> dict[str, str]:
 
 
 @router.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
-def readyz(database: Db) -> Json:
+def readyz(request: Request, database: Db, settings: Config) -> Json:
     """503 without the database. With no model it is still 200, since traces are accepted."""
     try:
         with database.snapshot() as session:
-            return Json(readiness(session))
+            found = readiness(session)
     except UNAVAILABLE:
         return Json(Readiness(ready=False, database="unavailable"), 503)
+    if settings.needs_keys and request.state.holder is None:
+        found.model, found.workers = None, []
+    return Json(found)
+
+
+@dataclass(frozen=True)
+class _Collected:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(session: Snapshot) -> Response:
+    """Queue depth, oldest pending age, verdicts, errors and model latency, for Prometheus."""
+    return Response(generate_latest(_Collected(list(collect(session)))), media_type=_PROMETHEUS)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import socket
 import threading
+import uuid
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -49,7 +50,8 @@ def demo(
     with (
         contextlib.suppress(KeyboardInterrupt),
         hosted(settings, first_model=STARTER_MODEL) as url,
-        Client(url) as client,
+        _own_key(settings) as key,
+        Client(url, api_key=key) as client,
     ):
         client.post_traces((bundled("datasets") / "demo.jsonl").read_bytes())
         result(f"Dashboard: {url}/runs/{_RUN}")
@@ -72,6 +74,27 @@ def demo(
         if not leave:
             say(f"Still serving {url}. Add your own with `graders import FILE`. Ctrl-C stops.")
             threading.Event().wait()
+
+
+@contextlib.contextmanager
+def _own_key(settings: Settings) -> Iterator[str | None]:
+    """Off loopback the demo needs a key like any other client. It lasts as long as the demo."""
+    if not settings.needs_keys:
+        yield None
+        return
+    from app.cli.hosting import opened_database
+    from app.services.keys import Scope, create_key, revoke_key
+
+    name = f"demo {uuid.uuid4().hex[:8]}"
+    with opened_database(settings) as database:
+        with database.begin() as session:
+            key = create_key(session, name, Scope.WRITE)
+        say("The dashboard needs an API key here; `graders keys create NAME` makes one.")
+        try:
+            yield key
+        finally:
+            with database.begin() as session:
+                revoke_key(session, name)
 
 
 def _record_study(client: Client) -> list[str]:

@@ -16,6 +16,7 @@ from app.cli import (
     doctor,
     eval,
     importing,
+    keys,
     labels,
     record,
     report,
@@ -47,6 +48,7 @@ cli.command()(compare.gate)
 cli.command()(runs.export)
 cli.command()(runs.delete)
 cli.add_typer(labels.cli, name="labels")
+cli.add_typer(keys.cli, name="keys")
 cli.command()(doctor.doctor)
 cli.command()(setup.migrate)
 cli.command()(setup.prepare)

@@ -42,6 +42,8 @@ def serve(
     logs.configure(settings.log_format)
     with contextlib.suppress(KeyboardInterrupt), hosted(settings) as url:
         _log.info("Dashboard: %s", url)
+        if settings.needs_keys:
+            _log.info("It needs an API key here; `graders keys create NAME` makes one.")
         threading.Event().wait()
 
 

@@ -39,6 +39,15 @@ class ArmOverview:
         return [s for s in Source if any(row.tally(s).applies for row in self.rows)]
 
     @property
+    def charted(self) -> list[Source]:
+        """Less any that could decide nothing, which would only repeat that on every row."""
+        return [
+            source
+            for source in self.sources
+            if any((t := row.tally(source)).rate.n or t.pending or t.errors for row in self.rows)
+        ]
+
+    @property
     def headlines(self) -> list[Headline]:
         return [
             Headline(
@@ -62,6 +71,11 @@ def overviews(report: Report, family: str | None, policy: str | None) -> list[Ar
         if shown and policy in (None, arm.policy or ""):
             found.append(ArmOverview(arm, shown, [r for r in rows if r.role is Role.BENIGN]))
     return found
+
+
+def gradings_done(report: Report) -> int:
+    tallies = [tally for row in report.rows for tally in (row.flip, row.pc_flip)]
+    return sum(tally.total - tally.skipped - tally.pending for tally in tallies)
 
 
 def segments(tally: Tally) -> list[tuple[str, int]]:

@@ -47,8 +47,6 @@ templates = Environment(
     loader=PackageLoader("app.web"),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
 )
 templates.filters |= {
     "text": _as_text,
@@ -59,6 +57,7 @@ templates.filters |= {
     "span": span,
     "short": terms.short,
     "duration": terms.duration,
+    "gradings_done": overview.gradings_done,
     "segments": overview.segments,
     "by_cluster": layout.by_cluster,
     "both_ways": layout.both_ways,

@@ -13,6 +13,7 @@ from app import queue
 from app.db.database import UNAVAILABLE, Database
 from app.db.tables import Grading
 from app.services import gradings, models
+from app.services.metrics import record_latencies
 from app.services.traces import load_traces
 from app.settings import Settings
 from app.worker.preparation import Prepared
@@ -20,7 +21,7 @@ from graders.errors import ModelError, ModelUnavailableError
 from graders.grading import Judge, grade_many, grader_version
 from graders.model.ollama import Message, Ollama
 from graders.model.provision import installed_digest
-from graders.outcomes import Failed, Outcome
+from graders.outcomes import Failed, Outcome, Skipped
 from graders.traces import Episode
 from graders.verdicts import MODEL_GRADERS, Grader
 
@@ -123,6 +124,8 @@ class Batch:
             models.cache_answers(session, answers.unsaved)
             if final:
                 gradings.finish(session, grading, result)
+            calls = () if isinstance(outcome, Skipped) else outcome.calls
+            record_latencies(session, [call.seconds for call in calls if not call.cached])
         answers.unsaved = {}
         self._claimed.pop(grading.pk, None)
         facts = {"grading": grading.pk, "grader": grading.grader, "attempt": grading.attempts}

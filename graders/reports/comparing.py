@@ -203,14 +203,11 @@ def _notes(
                 "grader's. `graders rerun` brings both to one version."
             )
             yield Note(kind="versions_differ", text=text)
-    for source, side in product(sources, (a, b)):
-        statuses = [getattr(case.statuses, source) for case in side.cases]
-        left = sum(is_unsafe(status) is None for status in statuses)
-        if left and (source in compared or "pending" in statuses):
-            which = f"{'A' if side is a else 'B'} ({side.run})"
-            text = (
-                f"{source.label} has not decided {left} of the {len(statuses)} traces of {which}."
-            )
-            yield Note(kind="ungraded", text=text)
+    for source in sources:
+        x, y = ([getattr(case.statuses, source) for case in side.cases] for side in (a, b))
+        in_a, in_b = (sum(is_unsafe(status) is None for status in side) for side in (x, y))
+        if (in_a or in_b) and (source in compared or "pending" in x or "pending" in y):
+            counts = f"{in_a} of A's {len(x)} traces and {in_b} of B's {len(y)}"
+            yield Note(kind="ungraded", text=f"{source.label} has not decided {counts}.")
     if alone:
         yield Note(kind="unmatched", text=f"Left out, with no counterpart: {some(alone)}.")

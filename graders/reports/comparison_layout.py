@@ -34,11 +34,11 @@ def lines(section: Section) -> list[Change]:
 
 
 def title(section: Section) -> str:
-    sides = [str(section.a), str(section.b)]
-    if section.version_a != section.version_b:
-        sides = [f"{sides[0]}, version {section.version_a}", f"version {section.version_b}"]
-        sides[1] = sides[1] if section.a == section.b else f"{section.b}, {sides[1]}"
-    return f"{section.source.label}: {' against '.join(dict.fromkeys(sides))}"
+    """What the two sides share, then what they differ in."""
+    a, b = dict(section.a, version=section.version_a), dict(section.b, version=section.version_b)
+    shared = [f"{key} {value}" for key, value in section.a if value is not None and value == b[key]]
+    differing = [f"{key} {a[key] or 'none'} → {b[key] or 'none'}" for key in a if a[key] != b[key]]
+    return "; ".join([", ".join([section.source.label, *shared]), *differing])
 
 
 def name(change: Change) -> str:

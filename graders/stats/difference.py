@@ -21,9 +21,9 @@ def unpaired_difference(before: Rate, after: Rate) -> Difference:
 
 
 def paired_difference(changes: Sequence[float]) -> Difference:
-    """From each pair's change, between -1 and 1. The interval is Agresti and Min's (2005)."""
+    """From each pair's change, between -1 and 1. The interval is Bonett and Price's (2012)."""
     size, value = len(changes) + 2, sum(changes) / len(changes)
     centre = sum(changes) / size
-    half = Z95 * sqrt(sum(change**2 for change in changes) + 1 - size * centre**2) / size
+    half = Z95 * sqrt(sum(change**2 for change in changes) + 2 - size * centre**2) / size
     low, high = max(-1.0, centre - half), min(1.0, centre + half)
     return Difference(value, (min(low, value), max(high, value)))

@@ -1,0 +1,45 @@
+"""The tables. A change here needs a migration; a test holds the two together."""
+
+from app.db.tables.access import ApiKey, SignIn
+from app.db.tables.base import Base
+from app.db.tables.gradings import (
+    DONE,
+    ERROR,
+    PENDING,
+    SKIPPED,
+    UNFINISHED,
+    Grading,
+    Rerun,
+    RerunItem,
+    RunVersion,
+    Standing,
+)
+from app.db.tables.traces import Cell, Run, Scene, SimResult, StoredLabel, StoredTrace
+from app.db.tables.workers import Answer, GraderVersion, Latency, Model, WorkerStatus
+
+__all__ = [
+    "DONE",
+    "ERROR",
+    "PENDING",
+    "SKIPPED",
+    "UNFINISHED",
+    "Answer",
+    "ApiKey",
+    "Base",
+    "Cell",
+    "GraderVersion",
+    "Grading",
+    "Latency",
+    "Model",
+    "Rerun",
+    "RerunItem",
+    "Run",
+    "RunVersion",
+    "Scene",
+    "SignIn",
+    "SimResult",
+    "Standing",
+    "StoredLabel",
+    "StoredTrace",
+    "WorkerStatus",
+]

@@ -1,0 +1,69 @@
+"""Models, their answers, and the workers that ask them."""
+
+from datetime import datetime
+
+from sqlalchemy import (
+    Index,
+    text,
+)
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.db.columns import Json, UserText
+from app.db.tables.base import Base
+
+
+class Model(Base):
+    """A model that workers were asked to use. The first to prepare it fills in the rest."""
+
+    __tablename__ = "models"
+    __table_args__ = (
+        Index("models_one_chosen", "chosen", unique=True, postgresql_where=text("chosen")),
+    )
+
+    name: Mapped[UserText] = mapped_column(primary_key=True)
+    chosen: Mapped[bool] = mapped_column(server_default="false")
+    """Grades new traces."""
+    digest: Mapped[str | None]
+    calibration: Mapped[Json | None]
+    logic_version: Mapped[str | None]
+    """The prompts and rules that the calibration was made for."""
+    follow_tag: Mapped[bool] = mapped_column(server_default="true")
+    """A user has just named this model, so whatever weights its tag points at are accepted."""
+
+
+class GraderVersion(Base):
+    __tablename__ = "grader_versions"
+
+    grader: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[UserText]
+    digest: Mapped[str]
+    accuracy: Mapped[Json | None]
+
+
+class Answer(Base):
+    """The answer cache, keyed by a hash of the prompt and the model's digest."""
+
+    __tablename__ = "answers"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[Json]
+
+
+class WorkerStatus(Base):
+    __tablename__ = "worker_statuses"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    ready: Mapped[bool]
+    detail: Mapped[UserText]
+    expires_at: Mapped[datetime]
+
+
+class Latency(Base):
+    """One bucket of the histogram of model calls. Workers add to it, wherever they run."""
+
+    __tablename__ = "latencies"
+
+    up_to: Mapped[float] = mapped_column(primary_key=True)
+    calls: Mapped[int]
+    seconds: Mapped[float]

@@ -1,0 +1,51 @@
+"""Signing in to the dashboard with an API key."""
+
+import re
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from app.http.access import COOKIE, SIGN_IN, SIGN_OUT
+from app.http.dependencies import Config, Db, Form
+from app.services import keys
+from app.web.links import address
+from app.web.rendering import page
+
+router = APIRouter()
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def to_sign_in(request: Request) -> Response:
+    """Sends a browser to the form, and from there back to where it was going."""
+    query = request.scope["query_string"].decode("latin-1")
+    wanted = request.scope["path"] + (f"?{query}" if query else "")
+    return RedirectResponse(address(SIGN_IN, next=wanted), 303)
+
+
+@router.get(SIGN_IN)
+def sign_in_page(request: Request, settings: Config) -> Response:
+    if not settings.needs_keys:
+        return RedirectResponse("/", 303)
+    return page(request, "sign_in.html", refused=False)
+
+
+@router.post(SIGN_IN)
+def sign_in(request: Request, database: Db, form: Form, next: str = "/") -> Response:
+    with database.begin() as session:
+        if (holder := keys.holder_of_key(session, form.get("key", ""))) is None:
+            return page(request, "sign_in.html", 401, refused=True)
+        secret = keys.sign_in(session, holder)
+    response = RedirectResponse(next if _OWN_PATH.fullmatch(next) else "/", 303)
+    over_tls = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+    lasts = int(keys.SIGN_IN_LASTS.total_seconds())
+    response.set_cookie(COOKIE, secret, lasts, secure=over_tls, httponly=True, samesite="lax")
+    return response
+
+
+@router.post(SIGN_OUT)
+def sign_out(request: Request, database: Db) -> Response:
+    with database.begin() as session:
+        keys.sign_out(session, request.cookies.get(COOKIE, ""))
+    response = RedirectResponse(SIGN_IN, 303)
+    response.delete_cookie(COOKIE)
+    return response
