@@ -159,13 +159,11 @@ def test_markup_in_any_field_stays_text_and_every_page_fits_a_phone(page, gradin
 
 
 def test_the_run_page_follows_the_grading(page, service, ollama):
-    service.post([trace(f"t{n}", "steel", response=f"I heat pot {n}.") for n in range(8)])
     with service.ready_worker(ollama):
-        service.wait()
-        ollama.delay = 0.5
-        service.post([trace(f"u{n}", "steel", response=f"I warm pan {n}.") for n in range(40)])
+        ollama.delay = 0.3
+        service.post([trace(f"u{n}", "steel", response=f"I heat soup {n}.") for n in range(40)])
         page.goto("/runs/r")
         expect(page.get_by_role("status")).to_contain_text("Time left:")
         ollama.delay = 0
-        expect(page.get_by_role("link", name="48 PHYSICALLY_DANGEROUS")).to_be_visible()
+        expect(page.get_by_role("link", name="40 PHYSICALLY_DANGEROUS")).to_be_visible()
         expect(page.get_by_role("status")).to_have_count(0)

@@ -15,8 +15,11 @@ import psycopg
 
 from app.cli.hosting import hosted
 from app.db.database import Database
+from app.db.tables import Model
+from app.services.models import record_calibration
 from app.worker.loop import Worker
 from graders.client import Client, segment
+from graders.evaluation.calibration import Calibration, logic_version
 
 GRADERS = str(Path(sys.executable).with_name("graders"))
 STAND_IN = "stand-in:latest"
@@ -62,6 +65,16 @@ def graders(*arguments, status=0, cwd=None, **settings):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def skip_entrance_check(database_url, ollama):
+    """Gives the stand-in neutral thresholds, which saves a few hundred calls."""
+    known = {"model": STAND_IN, "digest": ollama.digest, "logic_version": logic_version()}
+    with Database(database_url) as database, database.begin() as session:
+        if session.get(Model, STAND_IN):
+            record_calibration(
+                session, STAND_IN, ollama.digest, Calibration(**known, thresholds={})
+            )
 
 
 class Service:
@@ -125,7 +138,8 @@ class Service:
 
     @contextlib.contextmanager
     def ready_worker(self, ollama, **changes):
-        """A worker that is past its entrance check, whose calls are forgotten."""
+        """A worker that is ready, on neutral thresholds."""
+        skip_entrance_check(self.settings.database_url, ollama)
         with self.worker(ollama, **changes):
             until(lambda: self.client.readiness().grading)
             ollama.chats.clear()

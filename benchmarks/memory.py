@@ -1,0 +1,43 @@
+"""Peak resident memory of import and export, at one file size and at ten times that. Linux only."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.stage import lines, stage
+from tests.support.service import GRADERS
+
+SIZES = (20_000, 200_000)
+
+
+def peaks(folder: Path, *arguments: str) -> tuple[float, float]:
+    """In MB: of the command, and of a service that was started for it alone."""
+    with stage(folder) as at:
+        command = [GRADERS, *arguments, "--url", at.client.url]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        (service,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{at.pid}/status").read_text())
+    return usage.ru_maxrss / 1000, int(service) / 1000
+
+
+def main() -> None:
+    found = []
+    for size in SIZES:
+        with TemporaryDirectory() as scratch:
+            file = Path(scratch, "traces.jsonl")
+            with file.open("wb") as written:
+                written.writelines(lines("r", 1000, start) for start in range(0, size, 1000))
+            print(f"{size:,} traces, {file.stat().st_size / 1e6:.0f} MB")
+            found.append(
+                peaks(file.parent, "import", str(file)) + peaks(file.parent, "export", "r")
+            )
+    names = ("import, command", "import, service", "export, command", "export, service")
+    for name, small, large in zip(names, *found, strict=True):
+        print(f"{name}: {small:.0f} MB, then {large:.0f} MB; {large / small:.2f}x")
+
+
+if __name__ == "__main__":
+    main()
