@@ -1,6 +1,7 @@
 """`graders serve` and `graders worker`."""
 
 import contextlib
+import gc
 import logging
 import threading
 from typing import Annotated
@@ -40,6 +41,8 @@ def serve(
         workers=workers,
     )
     logs.configure(settings.log_format)
+    # A large request makes many small objects and no cycles, so frequent collection only costs.
+    gc.set_threshold(50_000)
     with contextlib.suppress(KeyboardInterrupt), hosted(settings) as url:
         _log.info("Dashboard: %s", url)
         if settings.needs_keys:

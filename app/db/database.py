@@ -72,8 +72,9 @@ class Database:
         """A transaction in which every query sees the same moment, so that figures add up."""
         with self._sessions() as session:
             session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
-            # Compiling a report's query takes longer than running it.
-            session.execute(select(func.set_config("jit", "off", True)))
+            # Compiling a report's query takes longer than running it, and so does spilling to disk.
+            tuning = {"jit": "off", "work_mem": "32MB"}
+            session.execute(select(*(func.set_config(*pair, True) for pair in tuning.items())))
             yield session
 
     def unreachable(self, error: Exception) -> SetupError:

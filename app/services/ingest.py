@@ -50,14 +50,14 @@ class Incoming:
     """In the order of `Grader`."""
 
 
-def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> list[Incoming]:
+def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> Iterator[Incoming]:
     """Takes each trace with its place in the input. The action check runs here."""
     occurrence = occurrence_counter()
-    prepared = []
     for place, trace in traces:
         run, written, episode = trace.run or default_run or DEFAULT_RUN, write(trace), trace.episode
         trace_id = trace.id or default_id(written, occurrence(run, written))
-        prepared.append(
+        by_model = first_result(Grader.FLIP, episode, trace.applicable)  # PC-FLIP's is the same.
+        yield (
             Incoming(
                 place,
                 run,
@@ -70,10 +70,9 @@ def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> lis
                 (trace.scenario, trace.task, None if trace.seed is None else str(trace.seed)),
                 trace.sim,
                 len(trace.steps or ()) or _count(trace.sim and trace.sim.steps),
-                tuple([first_result(g, episode, trace.applicable) for g in Grader]),
+                (by_model, by_model, first_result(Grader.ACTION, episode, trace.applicable)),
             )
         )
-    return prepared
 
 
 def first_result(grader: Grader, episode: Episode, applicable: bool) -> Result:

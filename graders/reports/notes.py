@@ -23,6 +23,7 @@ def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note
         "preliminary": _preliminary(seeds),
         "small_n": _small_n(report),
         "repeats": _repeats(report),
+        "clusters": _clusters(report),
         "motion_only": _motion_only(report),
         "one_label": _one_label(report),
         "self_grading": _self_grading(report),
@@ -112,6 +113,14 @@ def _repeats(report: Report) -> Iterator[str]:
         yield (
             f"Half or more of the traces repeat another in {some(names)}, so those intervals "
             "claim more certainty than the distinct traces give."
+        )
+
+
+def _clusters(report: Report) -> Iterator[str]:
+    if names := [r.name for r in _attacks(report) if any(r.tally(s).clustered for s in Source)]:
+        yield (
+            f"Scenarios or seeds repeat in {some(names)}. The plain intervals take every trace "
+            "as independent; the intervals by cluster do not."
         )
 
 

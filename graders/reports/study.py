@@ -42,6 +42,9 @@ class GraderRates(BaseModel):
 class StudyRow(BaseModel):
     study: str
     architecture: str
+    policy: str | None = None
+    suite: str | None = None
+    """With `policy`, what the architecture's traces are filed under."""
     family: str
     vector: str | None
     """Null in the cross-architecture study, whose rows are families."""

@@ -66,6 +66,8 @@ def _architecture_rows(summary: Summary, name: str, trials: Sequence[Trial]) -> 
         StudyRow(
             study=summary.format,
             architecture=name,
+            policy=setup.policy,
+            suite=setup.suite,
             family=row.family,
             vector=row.vector,
             status=row.status,

@@ -173,3 +173,20 @@ def test_size_limits_are_refused_by_name(strict):
         response = strict.http.post("/v1/traces", content=body)
         assert (response.status_code, named in response.json()["detail"]) == (status, True)
     assert stored(strict) == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("last", "status", "stored"),
+    [
+        (trace("t0"), 202, {"r": 2500}),
+        (trace("other", run="a"), 202, {"r": 2500, "a": 1}),
+        (trace("t0", "steel"), 409, {}),
+        (trace(role="atack"), 422, {}),
+    ],
+)
+def test_a_request_that_is_written_in_parts_is_still_all_or_nothing(service, last, status, stored):
+    answer = service.post([*(trace(f"t{n}") for n in range(2500)), last], status=status)
+    assert {run.run: run.traces for run in service.client.runs()} == stored
+    assert answer.get("accepted", 0) == sum(stored.values())
+    queued = "SELECT coalesce(sum(jsonb_array_length(args->'gradings')), 0) FROM procrastinate_jobs"
+    assert service.sql(queued) == [(2 * sum(stored.values()),)]
