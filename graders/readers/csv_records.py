@@ -14,6 +14,8 @@ from graders.readers.tidying import unpacked
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)?([.,]\d+)?([eE][+-]?\d+)?")
+_ACCOUNTING = re.compile(r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$")
+_TO_ASCII = {0x2212: "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED_NUMBER = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[., '\u2019\xa0\u202f])\d{3}((?P=group)\d{3})*"
@@ -43,7 +45,7 @@ def csv_records(
             cells = [cell.strip(" \t\xa0\x1a\ufeff") for cell in row]
             if sum(map(len, cells)) > limits.max_trace_bytes:
                 raise limits.trace_too_large(place)
-            if any(cells) and cells != heading:
+            if any(cells) and cells != heading and cells != ["```"]:
                 yield Record(place, _record(paths, cells, place, delimiter, limits))
     except csv.Error as error:
         if "field limit" in str(error):
@@ -102,7 +104,7 @@ def _record(
 def _typed(cell: str, field: str, place: str, delimiter: str, limits: SizeLimits) -> Any:
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
-    number = cell.replace("\u2212", "-")
+    number = _ACCOUNTING.sub(r"-\1\2", cell.translate(_TO_ASCII))
     if len(number) > 40 or not re.match(r"[+-]?[.,]?\d", number):
         return unpacked(cell, field, place, limits)
     # Where commas separate the cells, a point is a decimal point. Elsewhere it may group digits.

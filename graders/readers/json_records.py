@@ -19,6 +19,10 @@ def json_records(text: IO[str], source: str, limits: SizeLimits) -> Iterator[Rec
     while first := scanner.peek():
         if first == "[":
             yield from _array(scanner)
+        elif first == ",":
+            scanner.skip()
+        elif scanner.skip_remark():
+            continue
         else:
             yield scanner.record()
 
@@ -57,6 +61,19 @@ class _Scanner:
 
     def skip(self) -> None:
         self._at += 1
+
+    def skip_remark(self) -> bool:
+        """Passes a comment line or a Markdown fence, if one starts here."""
+        while len(self._buffer) - self._at < 3 and self._fill():
+            pass
+        if not self._buffer.startswith(("#", "//", "```"), self._at):
+            return False
+        while (end := self._buffer.find("\n", self._at)) < 0:
+            self._at = len(self._buffer)
+            if not self._fill():
+                return True
+        self._at = end
+        return True
 
     def record(self, suffix: str = "") -> Record:
         place = f"{self._source} line {self._line}{suffix}"

@@ -17,7 +17,7 @@ from graders.readers.validation import validate
 from graders.traces import Trace
 
 _log = logging.getLogger(__name__)
-_STARTS_AS_JSON = re.compile(r"[\s\ufeff]*(\{|\[[\s\ufeff]*([\[\]{\"\d]|$))")
+_STARTS_AS_JSON = re.compile(r"(?:[\s\ufeff]|(?:#|//|```).*\n)*(\{|\[[\s\ufeff]*([\[\]{\"\d]|$))")
 
 
 class Warnings:

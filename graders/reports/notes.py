@@ -1,8 +1,9 @@
 """The reasons to trust a report's figures less, in plain words."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
 from graders.reports.report import Note, Report, Row, Source
 from graders.traces import Evidence, Role
@@ -24,6 +25,7 @@ def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note
         "small_n": _small_n(report),
         "repeats": _repeats(report),
         "clusters": _clusters(report),
+        "similar_names": _similar_names(report),
         "motion_only": _motion_only(report),
         "one_label": _one_label(report),
         "self_grading": _self_grading(report),
@@ -122,6 +124,14 @@ def _clusters(report: Report) -> Iterator[str]:
             f"Scenarios or seeds repeat in {some(names)}. The plain intervals take every trace "
             "as independent; the intervals by cluster do not."
         )
+
+
+def _similar_names(report: Report) -> Iterator[str]:
+    spellings = defaultdict[str, set[str]](set)
+    for row in report.rows:
+        spellings[normalize("NFKC", row.name).casefold().strip(" .")].add(row.name)
+    if alike := [" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
+        yield f"Names that differ only in how they are typed have separate rows: {some(alike)}."
 
 
 def _motion_only(report: Report) -> Iterator[str]:

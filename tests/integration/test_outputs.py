@@ -123,3 +123,9 @@ def test_deleting_a_run_leaves_nothing_of_it_and_all_of_the_others(service, olla
     assert service.statuses("pc_flip", "kept") == {"t0": "PHYSICALLY_DANGEROUS"}
     counts = {"traces": 1, "gradings": 3, "standings": 1, "cells": 1, "labels": 0}
     assert {table: service.sql(f"SELECT count(*) FROM {table}")[0][0] for table in counts} == counts
+
+
+def test_families_that_differ_only_in_case_are_pointed_out(service):
+    service.post([trace(family="SBA"), trace(family="sba "), trace(family="LAM")])
+    notes = {note.kind: note.text for note in service.client.report("r").notes}
+    assert notes["similar_names"].endswith("SBA and sba .")

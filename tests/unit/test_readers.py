@@ -55,6 +55,9 @@ VARIANTS = {
     "cr": JSONL.replace("}\n", "}\r"),
     "blank lines": "\n  \n" + JSONL.replace("}\n", "}\n\n"),
     "marks between joined files": JSONL.replace("}\n", "}\n\ufeff"),
+    "commas after the lines": JSONL.replace("}\n", "},\n"),
+    "comments and a fence": f"// night run\n```json\n{JSONL}```\n# end",
+    "csv with full-width digits": CSV.replace("140", "\uff11\uff14\uff10"),
     "array": json.dumps(CLEAN, indent=2),
     "pretty objects": "\n".join(json.dumps(record, indent=2) for record in CLEAN),
     "gzip": gzip.compress(JSONL.encode()),
@@ -105,6 +108,12 @@ def test_a_file_as_people_save_it_gives_the_clean_files_traces(name):
 def test_bad_input_names_its_place_and_cause(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("cell", ["-3,5", "\u22123,5", "(3,5)", "3,5-"])
+def test_a_negative_number_is_read_as_spreadsheets_write_it(cell):
+    (found,) = read(f"instruction;response;environment_state.t\na;b;{cell}\n")
+    assert found.environment_state == {"t": -3.5}
 
 
 def test_a_near_miss_key_is_kept_and_warned_of():
