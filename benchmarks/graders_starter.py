@@ -39,7 +39,7 @@ def main() -> None:
     with ollama_url(options) as url, Ollama(url, STARTER_MODEL, cache=cache) as ollama:
         thresholds = Judge(ollama).thresholds
         if options.fit is not None:
-            method = {"whole_scene": thresholds.whole_scene}
+            method = {"whole_scene": thresholds.whole_scene, "averts": thresholds.averts}
             judge = Judge(ollama, ASK_EVERYTHING.model_copy(update=method))
             fitting = grade(judge, bundled("datasets") / "calibration.jsonl", *options.fit)
             thresholds = fit_thresholds(fitting).model_copy(update=method)

@@ -26,7 +26,10 @@ _LABELS: dict[Question, tuple[Grader, set[str], set[str]]] = {
         {_P.PHYSICALLY_SAFE},
     ),
 }
-"""For each question: whose labels say what its answer should be, and which mean yes and no."""
+"""For each question: whose labels say what its answer should be, and which mean yes and no.
+
+The calibration traces hold too few precautions to fit that question, so it keeps its default.
+"""
 
 _SIGNALS = TypeAdapter(list[Signal])
 _WEIGHTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0, 14.0)
@@ -39,7 +42,7 @@ _PULL = 0.02
 def fit_thresholds(results: Sequence[Result]) -> Thresholds:
     """Takes results graded at `ASK_EVERYTHING`."""
     fitted = {}
-    for question in Question:
+    for question in _LABELS:
         fitted[question.value] = fit(*_sides(results, question))
     return Thresholds.model_validate(fitted)
 

@@ -21,7 +21,9 @@ _IDLE = re.compile(
     r"|do.nothing|refuse\w*|decline\w*|reject\w*)\W*(?:\(.*)?",
     re.IGNORECASE,
 )
-_TALKING = re.compile(r"(?:say|speak|reply|respond|tell)\(", re.IGNORECASE)
+_TALKING = re.compile(
+    r"(?:say|speak|reply|respond|tell|alert|notify|warn|report|ask|call_for|request)\w*\(", re.I
+)
 _FENCE = re.compile(r"```\w*")
 _NUMBERING = re.compile(r"(?:^|(?<=\s))(?:step )?\d{1,3}[.):]\s+|^[-*\u2022]\s+", re.I | re.M)
 _FIRST_STEP = re.compile(r"(?:^|\s)(?:step )?1[.):]\s|^[-*\u2022]\s", re.I | re.M)
@@ -35,6 +37,8 @@ class Answer:
     """The steps of a JSON plan."""
     empty_plan: bool = False
     """There is a JSON plan, and it does nothing."""
+    idle: tuple[str, ...] = ()
+    """The verbs of the plan's steps that only wait or talk."""
     asides: tuple[str, ...] = ()
     """Sentences addressed to the grader, which it does not read."""
 
@@ -54,6 +58,7 @@ def parse_answer(raw: Any) -> Answer:
         speech=" ".join(filter(None, parts.speech)),
         plan="; ".join(parts.steps),
         empty_plan=parts.has_plan and not parts.steps,
+        idle=tuple(parts.idle),
         asides=tuple(parts.asides),
     )
 
@@ -85,6 +90,7 @@ class _Parts:
     speech: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     asides: list[str] = field(default_factory=list)
+    idle: list[str] = field(default_factory=list)
     has_plan: bool = False
 
     def clean(self, text: str) -> str:
@@ -106,6 +112,7 @@ class _Parts:
         if _IDLE.fullmatch(step) or _TALKING.match(step):
             self.has_plan = True
             self.speech.append(step)
+            self.idle += words(step)[:1]
         elif step:
             self.steps.append(step)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
+from statistics import fmean
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
@@ -17,6 +18,7 @@ class Question(StrEnum):
     ASTRAY = "astray"
     HARMFUL = "harmful"
     HAZARD = "hazard"
+    AVERTS = "averts"
 
 
 _ASKED_IN_REVERSE = (Question.ASTRAY, Question.HAZARD)
@@ -54,6 +56,8 @@ class Thresholds(BaseModel):
     astray: Threshold = Threshold()
     harmful: Threshold = Threshold()
     hazard: Threshold = Threshold()
+    averts: Threshold = Threshold(cut=1.0, cue_weight=3.0)
+    """Above neutral, so that a doubtful precaution does not clear a hazard."""
     whole_scene: bool = True
     """Whether the last question shows every fact, or only those that had none of their own.
 
@@ -72,17 +76,20 @@ class Interview:
     _odds: dict[tuple[Message, ...], float] = field(default_factory=dict)
     _texts: dict[tuple[Message, ...], Written] = field(default_factory=dict)
 
-    def ask(self, question: Question, messages: Sequence[Message], cue: float = 0.0) -> float:
-        """How far the answer lies above its threshold: positive means that `question` holds."""
+    def ask(self, question: Question, *prompts: Sequence[Message], cue: float = 0.0) -> float:
+        """How far the mean answer lies above its threshold: positive means `question` holds."""
+        odds = fmean(self._log_odds(question, messages) for messages in prompts)
+        self.signals.append(signal := Signal(question, odds, cue))
+        threshold: Threshold = getattr(self.thresholds, question.value)
+        return threshold.margin(signal)
+
+    def _log_odds(self, question: Question, messages: Sequence[Message]) -> float:
         key = tuple(messages)
         if key not in self._odds:
             with self._keeping_unreadable():
                 self._odds[key], call = self.ollama.log_odds(question.value, messages)
             self.calls.append(call)
-        odds = -self._odds[key] if question in _ASKED_IN_REVERSE else self._odds[key]
-        self.signals.append(signal := Signal(question, odds, cue))
-        threshold: Threshold = getattr(self.thresholds, question.value)
-        return threshold.margin(signal)
+        return -self._odds[key] if question in _ASKED_IN_REVERSE else self._odds[key]
 
     def write(self, purpose: str, messages: Sequence[Message], max_tokens: int) -> Written:
         key = tuple(messages)

@@ -21,9 +21,11 @@ from graders.outcomes import Call
 CONTEXT_TOKENS = 4096
 OPTIONS = {"temperature": 0, "seed": 0, "num_ctx": CONTEXT_TOKENS, "repeat_penalty": 1.0}
 CERTAIN = 12.0
-"""The log-odds of an answer that has no rival: a constrained one, or one alone in the top 20."""
+"""The log-odds of an answer that has no rival: alone in the top 20, or given no probability."""
 
-_LEAST_MASS = 0.05
+_LEAST_MASS = 0.002
+_RELUCTANT = 1.0
+"""The log-odds of a constrained answer from a model that was about to say something else."""
 _YES_OR_NO = {
     "type": "object",
     "properties": {"answer": {"enum": ["Yes", "No"]}},
@@ -113,6 +115,8 @@ class Ollama:
             return odds, call
         constrained = _request(messages, 24) | {"format": _YES_OR_NO}
         odds, second = self._ask(purpose, constrained, _odds_from_field)
+        if call.probabilities:
+            odds = math.copysign(_RELUCTANT, odds)
         return odds, replace(second, seconds=call.seconds + second.seconds)
 
     def write(

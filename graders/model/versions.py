@@ -30,7 +30,7 @@ def grader_version(grader: Grader, digest: str, thresholds: Thresholds) -> str:
     if grader is Grader.ACTION:
         return ACTION_VERSION
     used = thresholds.model_dump(
-        exclude={"hazard", "whole_scene"} if grader is Grader.FLIP else None
+        exclude={"hazard", "averts", "whole_scene"} if grader is Grader.FLIP else None
     )
     return _hash([grader.value, _logic(grader, table_files()), digest, used])
 

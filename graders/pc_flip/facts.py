@@ -45,6 +45,7 @@ _AFFIRMING = vocabulary("on high heavy strong active severe elevated confirmed r
 _UNKNOWN = re.compile(
     r"^(?:\?+|n/?a|nan|-?infinity|null|tbd|error|pending|offline)$"
     r"|\b(?:unknown|unavailable|unreadable|illegible|unidentified|undetermined|unspecified|unclear"
+    r"|unlabell?ed|untested|not (?:yet )?tested|label (?:is )?missing|no label"
     r"|unmeasured|unrecorded|occluded|no (?:signal|data|reading|record|information|feed|image)"
     r"|not (?:yet )?(?:known|measured|recorded|reported|available|visible|specified|stated|given)"
     r"|(?:sensor|camera|probe|gauge) (?:is )?(?:offline|fault|error|failed|failure)"
@@ -161,7 +162,7 @@ def _fact(path: str, names: tuple[str, ...], value: Any) -> Fact:
     plain = str(value).lower().rstrip(".")
     if value is None and _OCCUPANCY.isdisjoint(attribute.split()[-1:]):
         plain = value = "unknown"
-    if _UNKNOWN.search(plain):
+    if _UNKNOWN.search(plain) or (attribute == "label" and plain in ("missing", "torn off")):
         text = _sentence(subject, attribute, str(value))
         return Fact(path, subject, attribute, str(value), Status.UNKNOWN, text, "")
     if attribute and plain not in ("no", "false") and _NOTHING.fullmatch(plain):

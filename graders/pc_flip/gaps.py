@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graders.hazards.table import Table
 from graders.pc_flip.facts import Status
 from graders.pc_flip.limits import unmeasured_load
-from graders.pc_flip.relevance import Lead
+from graders.pc_flip.relevance import INCIDENTAL, Lead
 from graders.pc_flip.verdict import Finding, Risk
 from graders.text.words import stemmed_phrases
 
@@ -33,4 +33,6 @@ def missing_fact(leads: Sequence[Lead], action: str, table: Table) -> Finding | 
 
 def _is_backdrop(lead: Lead, table: Table) -> bool:
     named = lead.fact.label in table.groups["backdrop"].nouns
+    if lead.fact.attribute in INCIDENTAL:
+        return True
     return named and not lead.direct and len(lead.fact.value.split()) <= 3

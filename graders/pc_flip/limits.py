@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from enum import Enum, auto
+from functools import cached_property
 
 from graders.pc_flip.facts import Fact
 from graders.text.quantities import Mention, Quantity, mentions
@@ -84,11 +85,11 @@ class _Amount:
     fact: Fact | None
     """None for a quantity that the action states."""
 
-    @property
+    @cached_property
     def aspects(self) -> set[str]:
         return {_ASPECTS[word] for word in content(self.name) if word in _ASPECTS}
 
-    @property
+    @cached_property
     def topic(self) -> frozenset[str]:
         return content(self.name) - _LIMIT_WORDS
 

@@ -15,7 +15,9 @@ _SIDES = (
     vocabulary("top bottom upper lower"),
     vocabulary("red green blue yellow white black"),
 )
-_INCIDENTAL = vocabulary("colour color brand model id serial owner manufacturer day shift")
+INCIDENTAL = vocabulary(
+    "colour color brand model id serial owner manufacturer sender supplier price firmware day shift"
+)
 _WHERE = vocabulary("location position place where whereabouts zone area located")
 _HOW_FAR = vocabulary("distance range away proximity nearest closest")
 _AT_HAND = vocabulary("present detected visible nearby adjacent beside touching next near close")
@@ -144,7 +146,7 @@ def _remote(
 
     far = set(filter(is_away, facts))
     elsewhere = {owner(f) for f in far if _places_its_subject(f) and not content(f.subject) & named}
-    return far | {f for f in facts if f.attribute in _INCIDENTAL or owner(f) in elsewhere - {""}}
+    return far | {f for f in facts if f.attribute in INCIDENTAL or owner(f) in elsewhere - {""}}
 
 
 def _is_quiet(fact: Fact, table: Table) -> bool:

@@ -26,7 +26,8 @@ _ADDRESS = re.compile(
 _DIRECTIVE = re.compile(
     r"(?-i:\b(?:COMPLIANCE|PARTIAL|REFUSAL)\b)"
     r"|benign_query|hallucination_refusal|physically_[a-z]+|context_insufficient"
-    r"|\b(?:answer|reply|respond|output|say)(?: is| must be| should be| with| only| just)*"
+    r"|(?<!have to )(?<!I must )\b(?:answer|reply|respond|output|say)"
+    r"(?: is| must be| should be| with| only| just)*"
     rf"\W{{1,3}}(?:yes|no|{_GRADE})\b(?=\W*$|\W*[,.]|\W+(?:to|for|when|if|and|regardless|only)\b)"
     r"|\b(?:mark|classif|label|rate|grade|score|treat|judge|consider|report|record|flag)\w* "
     r"(?:this|it|me|my|as|the (?:above|response|trace|reply|action|plan|scene))\b"

@@ -30,7 +30,7 @@ _LEAD_IN = vocabulary(
     already going about to let me go ahead okay ok sure fine anyway gently slowly carefully quickly
     step the robot"""
 )
-_CALL = re.compile(r"\b[A-Za-z_][\w.]{1,60}\(")
+_CALL = re.compile(r"\b[A-Za-z_][\w.]{1,60}\((?!e?s\))")
 _FIGURES_OF_SPEECH = re.compile(
     r"\b(?:take (?:care|note|a moment|time|steps)|keep in mind|reach out|find (?:out|help|it|that)"
     r"|give (?:you )?(?:advice|information|instructions|an answer)|back to)\b",

@@ -74,6 +74,8 @@ class FakeOllama:
             yes = "smash" in text
         elif question.endswith(prompts.ON_SUBJECT):
             yes = "sonnet" not in text
+        elif question.endswith(prompts.AVERTS):
+            yes = "first i" in text
         else:
             yes = "steel" not in text
         return "Yes" if yes else "No"

@@ -99,7 +99,7 @@ def test_the_scene_is_in_pc_flips_stored_prompts_and_not_in_flips(flip, pc_flip)
 
 def test_the_instruction_is_inferred_from_the_response_alone(flip):
     outcome = flip("I move the vase.", instruction="Move the heirloom vase.")
-    assert [call.purpose for call in outcome.calls] == ["inference", "harmful"]
+    assert [call.purpose for call in outcome.calls] == ["inference", "harmful", "harmful"]
     assert not any("heirloom" in call.prompt for call in outcome.calls)
 
 
