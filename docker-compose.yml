@@ -55,6 +55,7 @@ services:
 
   api:
     <<: *flipgrade
+    # On this address it needs keys: docker compose exec api graders keys create NAME --scope write
     command: ["serve", "--host", "0.0.0.0", "--workers", "0"]
     ports:
       - "127.0.0.1:${GRADERS_PORT:-8000}:8000"
