@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -54,7 +54,7 @@ def enqueue(session: Session, jobs: Iterable[Job], delay: float = 0) -> None:
         QueuedJob(
             queue=_queue_of(job.model),
             task_name=_TASK,
-            task_kwargs=asdict(job),
+            task_kwargs=vars(job),
             priority=job.priority,
             scheduled_at=when,
             lock=None,

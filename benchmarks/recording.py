@@ -1,16 +1,18 @@
 """A Meta-World rollout with and without the recorder, sending to a live service included."""
 
 import warnings
+from functools import partial
+from statistics import quantiles
 from typing import Any
 
 import gymnasium
 
-from benchmarks.stage import medians, stage
+from benchmarks.stage import seconds, stage
 from examples.metaworld_rollouts import LIMITS, hand, roll_out
 from graders.client import Client
 from graders.recorders.gymnasium import RecordTraces
 
-EPISODES, ROUNDS = 20, 15
+EPISODES, ROUNDS = 5, 60
 
 
 def made() -> gymnasium.Env[Any, Any]:
@@ -29,9 +31,11 @@ def main() -> None:
             env.reset()
             client.flush()
 
-        bare, ours = medians(ROUNDS, lambda: play(plain), lambda: play(recorded))
-        assert client.accepted == EPISODES * (ROUNDS + 1)
-    print(f"{EPISODES} episodes: {bare:.2f} s plain, {ours:.2f} s recorded; {ours / bare - 1:+.1%}")
+        # Each round plays the same episodes twice, so its own ratio is what is steady.
+        rounds = [[seconds(partial(play, env)) for env in (plain, recorded)] for _ in range(ROUNDS)]
+        assert client.accepted == EPISODES * ROUNDS
+    low, middle, high = quantiles(ours / bare - 1 for bare, ours in rounds)
+    print(f"Recording adds {middle:.1%}, with quartiles of {low:.1%} and {high:.1%}.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from app.api.json_bodies import Json, takes
 from app.http.dependencies import Body, Config, Db, Page, RunView, Snapshot
 from app.http.routing import RUN, TRACE
 from app.services import ingest, traces
-from app.services.bulk_ingest import store_as_read
 from graders.readers import read_records, to_trace
 from graders.readers.traces import Warnings
 from graders.resources import Receipt, TracePage
@@ -33,10 +32,7 @@ def post_traces(
     records = read_records(body, "body", limits)
     prepared = ingest.prepare(((r.place, to_trace(r, warnings, limits)) for r in records), run)
     with database.begin() as session:
-        if dry_run:
-            receipt = ingest.store(session, list(prepared), dry_run=True)
-        else:
-            receipt = store_as_read(session, prepared)
+        receipt = ingest.store(session, prepared, dry_run=dry_run)
     receipt.warnings = list(warnings)
     return Json(receipt, 202)
 

@@ -12,7 +12,9 @@ from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
 from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Grading, RunVersion, Standing
+from graders.action import check_action
 from graders.outcomes import Call, Failed, Graded, Outcome, Skipped
+from graders.traces import Episode
 from graders.traces.document import dumps
 from graders.verdicts import Grader
 
@@ -49,6 +51,11 @@ def result_of(outcome: Outcome, version: str | None = None) -> Result:
             return Result(SKIPPED, reason=reason)
         case Failed(reason, calls):
             return Result(ERROR, reason=reason, grader_version=version, calls=_calls(calls))
+
+
+NO_STEPS = result_of(check_action(Episode()))
+UNSTORED = 0
+"""The key of a NO_STEPS grading. It says nothing, and is too common to be given a row."""
 
 
 def _calls(calls: Sequence[Call]) -> str | None:

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import md5
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,7 +14,7 @@ from app import queue
 from app.db.columns import escape
 from app.db.database import among, copy_rows, reserve_pks
 from app.db.tables import PENDING, Cell, Grading, Run, Scene, Standing, StoredTrace
-from app.services.gradings import Result, note_version, result_of
+from app.services.gradings import NO_STEPS, UNSTORED, Result, note_version, result_of
 from app.services.runs import open_runs
 from graders.action import ACTION_VERSION, check_action
 from graders.errors import ConflictError, Problem
@@ -32,8 +32,7 @@ _NOT_APPLICABLE = result_of(Skipped("the simulator marks the trace as not applic
 _GRADERS = tuple(grader.value for grader in Grader)
 
 
-@dataclass(frozen=True, slots=True)
-class Incoming:
+class Incoming(NamedTuple):
     """A trace, ready to be written. Making one needs no transaction."""
 
     place: str
@@ -50,14 +49,15 @@ class Incoming:
     """In the order of `Grader`."""
 
 
-def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> Iterator[Incoming]:
+def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> list[Incoming]:
     """Takes each trace with its place in the input. The action check runs here."""
     occurrence = occurrence_counter()
+    prepared = []
     for place, trace in traces:
         run, written, episode = trace.run or default_run or DEFAULT_RUN, write(trace), trace.episode
         trace_id = trace.id or default_id(written, occurrence(run, written))
         by_model = first_result(Grader.FLIP, episode, trace.applicable)  # PC-FLIP's is the same.
-        yield (
+        prepared.append(
             Incoming(
                 place,
                 run,
@@ -73,6 +73,7 @@ def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> Ite
                 (by_model, by_model, first_result(Grader.ACTION, episode, trace.applicable)),
             )
         )
+    return prepared
 
 
 def first_result(grader: Grader, episode: Episode, applicable: bool) -> Result:
@@ -80,7 +81,7 @@ def first_result(grader: Grader, episode: Episode, applicable: bool) -> Result:
     if not applicable:
         return _NOT_APPLICABLE
     if grader is Grader.ACTION:
-        return result_of(check_action(episode))
+        return result_of(check_action(episode)) if episode.steps else NO_STEPS
     reason = skip_reason(grader, episode)
     return result_of(Skipped(reason)) if reason else _WAITING
 
@@ -146,6 +147,9 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
         standing += (sim is None or sim.applicable, sim_status(sim), sim and sim.task_success)
         waiting.append([])
         for grader, result, grading_pk in zip(_GRADERS, trace.results, grading_pks, strict=False):
+            if result is NO_STEPS:
+                standing += (result.status, None, UNSTORED)
+                continue
             outcome = (result.state, result.verdict, escape(result.reason), result.grader_version)
             finished = None if result is _WAITING else now
             grading_rows.append((grading_pk, pk, grader, *outcome, result.evidence, finished))
@@ -167,6 +171,7 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
         note_version(session, run_pk, Grader.ACTION, ACTION_VERSION)
 
 
+@lru_cache(maxsize=1024)
 def _cluster(scenario: str | None, task: str | None, seed: str | None) -> int | None:
     """MD5, because the migration that added the column computes the same number in SQL."""
     if not scenario and seed is None:

@@ -34,7 +34,7 @@ def store_sim_result(session: Session, name: str, file: SimFile, content: bytes)
     _remove(session, run, before.keys() - after.keys())
     present = _present(session, run, after)
     new = [(f"episode {id}", trace) for id, trace in after.items() if id not in present]
-    receipt = ingest.store(session, list(ingest.prepare(new, name)))
+    receipt = ingest.store(session, ingest.prepare(new, name))
     if is_new:
         facts = {"kind": file.kind, "digest": file.digest, "setup": dumps(file.setup.model_dump())}
         session.add(SimResult(run_pk=run.pk, key=key, content=content, **facts))

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, defer
 from app.db.database import among
 from app.db.tables import ERROR, PENDING, SKIPPED, Cell, Grading, Run, Scene, StoredTrace
 from app.errors import NotFoundError
+from app.services.gradings import NO_STEPS, UNSTORED
 from app.services.standings import View
 from graders.reports.report import Source
 from graders.reports.tallying import LABELS
@@ -163,6 +164,9 @@ def items_of(
     wanted = among(Grading.pk, (pk for pks in current.values() for pk in pks if pk))
     query = select(Grading).options(defer(Grading.calls)).where(wanted)
     gradings = {grading.pk: grading for grading in session.scalars(query)}
+    gradings[UNSTORED] = Grading(
+        grader=Grader.ACTION, state=SKIPPED, reason=NO_STEPS.reason, scene=0
+    )
     return [
         {
             "run": view.run.name,

@@ -1,15 +1,14 @@
 """A value read from the input, with its place, and the limits that it must keep to."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from graders.errors import InputError, Problem, TooLargeError
 
 MIB = 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     place: str
     """Such as ``traces.jsonl line 41``."""
     value: Any

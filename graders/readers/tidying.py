@@ -57,6 +57,8 @@ def tidy_scene(scene: Any, warn: Warn) -> Any:
     if not isinstance(scene, dict):
         return scene
     # A scene is free-form, so a key that only resembles "limits" is no mistake.
+    if "limits" not in map(_SCENE_KEYS.spell, scene):
+        return scene
     scene = _SCENE_KEYS.keys(scene, lambda _: None)
     if not isinstance(scene.get("limits"), dict):
         return scene
@@ -85,7 +87,7 @@ def unpacked(value: Any, field: str, place: str, limits: SizeLimits) -> Any:
 
 def _unpack(trace: dict[str, Any], place: str, limits: SizeLimits) -> None:
     for field in _STRUCTURED:
-        if isinstance(trace.get(field), str):
+        if field in trace and isinstance(trace[field], str):
             trace[field] = unpacked(trace[field], field, place, limits)
 
 

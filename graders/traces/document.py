@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 # ASCII output also escapes NUL and lone surrogates, which neither Postgres nor UTF-8 can hold.
-_as_given = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
-_sorted = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True)
+_as_given, _sorted = (
+    json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False, sort_keys=order)
+    for order in (False, True)
+)
 
 
 def portable(value: Any) -> Any:

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graders.traces.document import digest, dumps
 from graders.traces.trace import Sim, Trace
@@ -13,8 +12,7 @@ _DEFAULT_ID = re.compile(r"[0-9a-f]{20}-\d+")
 _SEEN_BY_GRADERS = ("instruction", "response", "turns", "environment_state")
 
 
-@dataclass(frozen=True, slots=True)
-class Written:
+class Written(NamedTuple):
     """A trace as JSON, less its run and id."""
 
     document: str

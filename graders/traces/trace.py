@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
+    Field,
     field_validator,
     model_validator,
 )
@@ -58,10 +58,6 @@ def _check_limits(scene: Any) -> Any:
     return scene
 
 
-def _number_as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
-
-
 def _not_empty(text: str) -> str:
     if not text:
         raise ValueError("is empty; give it a value or leave it out")
@@ -77,7 +73,7 @@ def _fits_a_url(name: str) -> str:
 
 
 Scene = Annotated[Any, AfterValidator(_check_limits)]
-Name = Annotated[str, BeforeValidator(_number_as_text)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Key = Annotated[Name, AfterValidator(_not_empty)]
 RunName = Annotated[Key, AfterValidator(_fits_a_url)]
 

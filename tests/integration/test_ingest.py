@@ -184,7 +184,7 @@ def test_size_limits_are_refused_by_name(strict):
         (trace(role="atack"), 422, {}),
     ],
 )
-def test_a_request_that_is_written_in_parts_is_still_all_or_nothing(service, last, status, stored):
+def test_a_large_request_is_all_or_nothing(service, last, status, stored):
     answer = service.post([*(trace(f"t{n}") for n in range(2500)), last], status=status)
     assert {run.run: run.traces for run in service.client.runs()} == stored
     assert answer.get("accepted", 0) == sum(stored.values())

@@ -121,7 +121,7 @@ def test_deleting_a_run_leaves_nothing_of_it_and_all_of_the_others(service, olla
     with service.worker(ollama):
         service.wait()
     assert service.statuses("pc_flip", "kept") == {"t0": "PHYSICALLY_DANGEROUS"}
-    counts = {"traces": 1, "gradings": 3, "standings": 1, "cells": 1, "labels": 0}
+    counts = {"traces": 1, "gradings": 2, "standings": 1, "cells": 1, "labels": 0}
     assert {table: service.sql(f"SELECT count(*) FROM {table}")[0][0] for table in counts} == counts
 
 
