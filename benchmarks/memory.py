@@ -1,8 +1,8 @@
 """Peak resident memory of import and export, at one file size and at ten times that. Linux only."""
 
-import os
 import re
 import subprocess
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,15 +12,22 @@ from tests.support.service import GRADERS
 SIZES = (20_000, 200_000)
 
 
+def peak(pid: int) -> float:
+    """In MB; 0 once the process has ended. Unlike `ru_maxrss`, it does not inherit the parent's."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1000 if found else 0
+
+
 def peaks(folder: Path, *arguments: str) -> tuple[float, float]:
-    """In MB: of the command, and of a service that was started for it alone."""
+    """Of the command, and of a service that was started for it alone."""
     with stage(folder) as at:
-        command = [GRADERS, *arguments, "--url", at.client.url]
+        command, most = [GRADERS, *arguments, "--url", at.client.url], 0.0
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        (service,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{at.pid}/status").read_text())
-    return usage.ru_maxrss / 1000, int(service) / 1000
+            while process.poll() is None:
+                most = max(most, peak(process.pid))
+                time.sleep(0.02)
+        assert process.returncode == 0
+        return most, peak(at.pid)
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def stage(folder: Path | None = None) -> Iterator[Stage]:
 
 
 def made_traces(run: str, count: int, start: int = 0) -> Iterator[dict[str, Any]]:
-    """All distinct, about 450 bytes each, in 8 families and 200 scenarios."""
+    """All distinct, about 400 bytes each, in 8 families and 200 scenarios."""
     chance = random.Random(start)
     for n in range(start, start + count):
         yield {
