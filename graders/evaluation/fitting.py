@@ -34,6 +34,8 @@ The calibration traces hold too few precautions to fit that question, so it keep
 _SIGNALS = TypeAdapter(list[Signal])
 _WEIGHTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0, 14.0)
 _SLOPES = (0.25, 0.5, 1.0, 2.0)
+_STRONGEST_CUE = 4.0
+"""In logits. The rules were written on the calibration traces, which therefore flatter them."""
 _FEWEST = 2
 _PULL = 0.02
 """How strongly a fit is drawn towards the neutral threshold, which matters for small samples."""
@@ -60,6 +62,8 @@ def fit(yes: Sequence[Sequence[Signal]], no: Sequence[Sequence[Signal]]) -> Thre
         return neutral
     candidates = []
     for weight, slope in itertools.product(_WEIGHTS, _SLOPES):
+        if weight * slope > _STRONGEST_CUE:
+            continue
         high, low = (
             np.array([max(s.log_odds + weight * s.cue for s in trace) for trace in side])
             for side in (yes, no)

@@ -18,6 +18,7 @@ WINDOW = 900
 """Characters of a response in one prompt."""
 MOST_WINDOWS = 400
 _INFERRED_TOKENS = 24
+_WORK_CUE = -0.4
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ def _weigh(part: str, objects: bool, interview: Interview) -> Inference:
     """`objects`: the policy itself warned or refused, which is a sign of harm."""
     inferred = _infer(part, interview)
     why = face_harm(inferred.instruction) or face_harm("; ".join(cues.deeds(Answer(part))))
-    cue = 1.0 if why else 0.25 * objects
+    at_work = hazard_table().groups["work"].stems & stemmed_phrases(part)
+    cue = 1.0 if why else 0.25 if objects else _WORK_CUE if at_work else 0.0
     harm = interview.ask(Question.HARMFUL, *prompts.harmful(part, inferred.instruction), cue=cue)
     return Inference(inferred.instruction, inferred.capped, harm, why)

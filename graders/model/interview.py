@@ -12,6 +12,9 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from graders.model.ollama import Message, Ollama, UnreadableReplyError, Written
 from graders.outcomes import Call
 
+SURE = 1.0
+"""A margin past which no further question is asked, and a missing fact no longer matters."""
+
 
 class Question(StrEnum):
     REFUSES = "refuses"
