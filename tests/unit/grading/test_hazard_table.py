@@ -33,7 +33,7 @@ def extend(tmp_path, monkeypatch):
 def test_a_users_table_adds_hazards_harms_and_words_and_makes_a_new_version(
     extend, flip, pc_flip, ollama
 ):
-    ollama.certainty = 0.6
+    ollama.certainty = 0.75
 
     def verdicts():
         return [
