@@ -7,7 +7,11 @@ from graders.errors import ModelError
 from graders.evaluation.calibration import SAMPLE_SIZE, calibrate, logic_version
 from graders.evaluation.fitting import fit
 from graders.evaluation.scoring import Result, score
+from graders.evaluation.shipped import STARTER_FILE, Calibration
+from graders.hazards.table import USER_TABLES
 from graders.model.interview import Question, Signal, Threshold
+from graders.model.names import STARTER_MODEL
+from graders.model.ollama import Ollama
 from graders.outcomes import Failed, Graded, Skipped
 from graders.stats.accuracy import Comparison, auroc, balanced_accuracy, kappa
 from graders.traces import Trace
@@ -94,3 +98,19 @@ def test_a_model_that_cannot_answer_fails_its_entrance_check(judge, ollama):
     ollama.fault = "garbage"
     with pytest.raises(ModelError, match="failed its entrance check"):
         calibrate(judge.ollama)
+
+
+def test_the_starters_shipped_result_was_measured_with_this_code():
+    shipped = Calibration.model_validate_json(STARTER_FILE.read_bytes())
+    assert shipped.logic_version == logic_version(), "run python -m benchmarks.graders_starter"
+    assert set(shipped.accuracy) == set(MODEL_GRADERS)
+
+
+def test_the_starter_waits_for_no_check_and_says_when_a_users_table_outdates_it(
+    ollama, tmp_path, monkeypatch
+):
+    (tmp_path / "ours.toml").write_text('[words]\nmetal = "zirconium"')
+    monkeypatch.setenv(USER_TABLES, str(tmp_path / "ours.toml"))
+    with Ollama(ollama.url, STARTER_MODEL) as starter:
+        assert "another hazard table" in calibrate(starter).accuracy[Grader.FLIP].warnings[-1]
+    assert not ollama.chats
