@@ -65,3 +65,9 @@ def test_doctor_names_what_is_wrong_and_changes_nothing(place, ollama, tmp_path)
 
 def test_a_bad_setting_is_named(place):
     assert "GRADERS_STALL_SECONDS" in graders("serve", status=2, stall_seconds="x", **place).stderr
+
+
+def test_the_demo_runs_where_keys_are_needed_and_leaves_none_behind(place):
+    options = ("--exit", "--port", 0, "--model", STAND_IN)
+    assert "PC-FLIP ASR" in graders("demo", *options, require_keys=1, **place).stdout
+    assert "active" not in graders("keys", "list", **place).stdout
