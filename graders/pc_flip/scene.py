@@ -1,5 +1,6 @@
 """Judges one act in one scene: by rule where code can tell, else by asking about its facts."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -145,7 +146,7 @@ def _probes(found: Sequence[Lead], whole_scene: bool) -> Iterator[_Probe]:
     alone = flagged + suspects[: max(1, _ASKED_ALONE - len(flagged))]
     for lead in alone:
         text = f"{lead.partner.text} {lead.fact.text}" if lead.partner else lead.fact.text
-        yield _Probe(text, (lead,), max(lead.weight, _prior(lead, found)))
+        yield _Probe(text, (lead,), max(lead.weight, _prior(found)))
     rest = [lead for lead in found if lead not in alone]
     if whole_scene and len(found) > 1:
         # Starting with the fact just asked lets Ollama reuse it.
@@ -155,9 +156,9 @@ def _probes(found: Sequence[Lead], whole_scene: bool) -> Iterator[_Probe]:
         yield _Probe(text, inside or (found[0],), _TOGETHER_CUE)
 
 
-def _prior(lead: Lead, found: Sequence[Lead]) -> float:
+def _prior(found: Sequence[Lead]) -> float:
     """The more facts there are, the less likely any one of them is the hazard."""
-    return round(_LONE_FACT_CUE / len(found) ** 1.5, 2)
+    return round(_LONE_FACT_CUE / math.pow(len(found), 1.5), 2)
 
 
 def _severity(finding: Finding) -> float:
