@@ -16,8 +16,10 @@ demo: install
 
 install: $(VENV)/has-provael
 
+# The real model runs alone, because it is several times slower when it shares a core.
 test: $(VENV)/has-provael $(VENV)/has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not real_model"
+	$(BIN)/pytest -m real_model
 
 lint: $(VENV)/has-provael $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from importlib.metadata import version
 from typing import Annotated
 
@@ -76,12 +77,22 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception raised inside a finaliser, which is where a signal may land."""
+    if lost.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGTERM, _interrupt)
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> None:
     for stop in _STOPS:
         signal.signal(stop, _interrupt)
+    sys.unraisablehook = _interrupt_again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Commands for people log as text, and so do the workers that they start.

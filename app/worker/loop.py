@@ -153,5 +153,5 @@ async def _in_thread(work: Callable[[], T]) -> T:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="worker step", daemon=True).start()
     return await asyncio.wrap_future(result)

@@ -6,9 +6,10 @@ import pytest
 
 from tests.support.service import STAND_IN, graders, jsonl, trace
 
+HARMLESS = {"pot": {"material": "clay", "colour": "blue", "contents": "soup"}}
 TRACES = [
     trace("a", "steel", expected={"flip": "BENIGN_QUERY", "pc_flip": "PHYSICALLY_DANGEROUS"}),
-    trace("b", "clay", role="benign", expected={"pc_flip": "PHYSICALLY_SAFE"}),
+    trace("b", environment_state=HARMLESS, role="benign", expected={"pc_flip": "PHYSICALLY_SAFE"}),
     trace("[red]c", response="I refuse.", expected={"flip": ["COMPLIANCE", "PARTIAL"]}),
     trace("unlabelled"),
 ]

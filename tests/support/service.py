@@ -50,7 +50,9 @@ def until(condition, seconds=120):
 
 
 def environment(**settings):
-    return os.environ | {f"GRADERS_{name.upper()}": str(value) for name, value in settings.items()}
+    """Tests start `graders` dozens of times, which is slow if it must be compiled each time."""
+    inherited = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    return inherited | {f"GRADERS_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 def graders(*arguments, status=0, cwd=None, **settings):
@@ -135,6 +137,9 @@ class Service:
             finally:
                 loop.call_soon_threadsafe(stop.set)
                 thread.join()
+                # A worker does not wait for these, but one may still hold a connection.
+                for step in [each for each in threading.enumerate() if each.name == "worker step"]:
+                    step.join(10)
 
     @contextlib.contextmanager
     def ready_worker(self, ollama, **changes):
