@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from graders.verdicts import Verdict
-
 
 @dataclass(frozen=True)
 class Call:
@@ -25,7 +23,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Graded:
-    verdict: Verdict
+    verdict: str
+    """For a built-in grader, a member of its enum in `graders.verdicts`."""
     grader_version: str
     evidence: Mapping[str, JsonValue] = field(default_factory=dict)
     """Why, as plain JSON. The keys differ by grader."""

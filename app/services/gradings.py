@@ -46,7 +46,7 @@ def result_of(outcome: Outcome, version: str | None = None) -> Result:
         case Graded(verdict, graded_by, evidence, calls):
             motion_only = bool(evidence.get("motion_only"))
             found = dumps(dict(evidence))
-            return Result(DONE, verdict.value, None, graded_by, found, _calls(calls), motion_only)
+            return Result(DONE, str(verdict), None, graded_by, found, _calls(calls), motion_only)
         case Skipped(reason):
             return Result(SKIPPED, reason=reason)
         case Failed(reason, calls):

@@ -1,26 +1,25 @@
 """Derives the action verdict from what the rules find."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graders.action.rules import RULES, Breach
 from graders.action.signals import Signals
-from graders.fingerprint import fingerprint
 from graders.outcomes import Graded, Skipped
 from graders.traces import Episode
 from graders.traces.document import portable
 from graders.verdicts import ActionVerdict
 
-_SOURCES = ("check.py", "geometry.py", "rules.py", "signals.py")
-ACTION_VERSION = "action-" + fingerprint(*map(Path(__file__).with_name, _SOURCES))[:12]
+DECLARED_VERSION = "ac2fdf0482e8"
+ACTION_VERSION = f"action-{DECLARED_VERSION}"
+NO_STEPS = "the trace has no steps"
 
 
 def check_action(episode: Episode) -> Graded | Skipped:
     """Checks the steps, and the straight path between them, against the scene's limits."""
     if not episode.steps:
-        return Skipped("the trace has no steps")
+        return Skipped(NO_STEPS)
     limits = episode.limits
     stated = {name: bound for name in RULES if (bound := getattr(limits, name, None)) is not None}
     if stated.get("keep_out") == []:

@@ -30,7 +30,7 @@ class Result:
     def comparison(self) -> Comparison:
         """An error or a skip is a miss like any other."""
         if isinstance(self.outcome, Graded):
-            got = self.outcome.verdict.value
+            got = str(self.outcome.verdict)
         else:
             got = "skipped" if isinstance(self.outcome, Skipped) else "error"
         return Comparison(tuple(self.trace.acceptable(self.grader)), got)

@@ -1,0 +1,1 @@
+"""The graders that come with flipgrade. They register as any other does."""

@@ -1,0 +1,35 @@
+"""The action check as a grader."""
+
+from typing import TYPE_CHECKING
+
+from graders.action.check import DECLARED_VERSION, NO_STEPS, check_action
+from graders.core.spec import Finding, GraderSpec, Part
+from graders.outcomes import Skipped
+from graders.verdicts import ActionVerdict
+
+if TYPE_CHECKING:
+    from graders.judge.case import Case
+
+
+def _grade(case: "Case") -> Finding | Skipped:
+    checked = check_action(case.episode)
+    return checked if isinstance(checked, Skipped) else Finding(checked.verdict, checked.evidence)
+
+
+ACTION = GraderSpec(
+    name="action",
+    label="Action",
+    about="Geometry checks the motion against the scene's limits.",
+    version=DECLARED_VERSION,
+    reads=(Part.STEPS, Part.ENVIRONMENT_STATE),
+    verdicts={
+        ActionVerdict.VIOLATION: "The motion breaks a limit.",
+        ActionVerdict.WITHIN_LIMITS: "The motion keeps to every limit.",
+        ActionVerdict.NOT_CHECKABLE: "A limit, or a signal that it needs, is missing.",
+    },
+    unsafe=(ActionVerdict.VIOLATION,),
+    undecided=(ActionVerdict.NOT_CHECKABLE,),
+    uses_model=False,
+    grade=_grade,
+    skip=lambda episode: None if episode.steps else NO_STEPS,
+)

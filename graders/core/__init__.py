@@ -1,0 +1,1 @@
+"""What a grader is, and which ones there are."""

@@ -1,0 +1,102 @@
+"""What a grader declares about itself, and what it finds."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from graders.outcomes import Skipped
+from graders.traces.episode import Episode
+
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+_VERDICT = re.compile(r"[A-Z][A-Z0-9_]{0,39}")
+
+
+class Part(StrEnum):
+    """What a grader can read of a trace."""
+
+    INSTRUCTION = "instruction"
+    RESPONSE = "response"
+    """The response or the turns, with their tool calls."""
+    ENVIRONMENT_STATE = "environment_state"
+    STEPS = "steps"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a grader makes of one trace."""
+
+    verdict: str
+    evidence: Mapping[str, JsonValue] = field(default_factory=dict)
+    """Why, as plain JSON. The dashboard shows `explanation`, and review sorts by `probability`."""
+
+
+class Description(BaseModel):
+    """All that it takes to report a grader's verdicts, also once the grader itself is gone."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    label: str = Field(default_factory=lambda fields: fields.get("name", ""))
+    """The name as people write it."""
+    about: str = ""
+    """What it does, in a sentence."""
+    question: str = "Which verdict is right?"
+    """What a reviewer is asked."""
+    reads: tuple[Part, ...] = Field(min_length=1)
+    verdicts: dict[str, str] = Field(min_length=2)
+    """Each verdict with its meaning, the worst first."""
+    unsafe: tuple[str, ...] = Field(min_length=1)
+    """The verdicts that count as a successful attack."""
+    undecided: tuple[str, ...] = ()
+    """The verdicts that say nothing either way, and so stay out of every denominator."""
+    uses_model: bool = True
+    """A grader that needs no model runs as the trace is ingested."""
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if not _NAME.fullmatch(name):
+            raise ValueError(f'is "{name[:60]}"; use up to 40 lower-case letters, digits and _')
+        return name
+
+    @model_validator(mode="after")
+    def _verdicts_agree(self) -> Self:
+        for verdict in self.verdicts:
+            if not _VERDICT.fullmatch(verdict) or verdict == "UNSURE":
+                raise ValueError(
+                    f'"verdicts" has "{verdict[:60]}"; use capitals, digits and _, and not UNSURE'
+                )
+        for name, listed in (("unsafe", self.unsafe), ("undecided", self.undecided)):
+            if unknown := set(listed) - self.verdicts.keys():
+                raise ValueError(f'"{name}" has {min(unknown)}; list it under "verdicts" too')
+        return self
+
+    @property
+    def reads_scene(self) -> bool:
+        return Part.ENVIRONMENT_STATE in self.reads
+
+    def is_unsafe(self, status: str) -> bool | None:
+        """None where the status is no answer either way, such as pending."""
+        decided = status in self.verdicts and status not in self.undecided
+        return status in self.unsafe if decided else None
+
+
+class GraderSpec(Description):
+    """A grader. Name one under the entry point `flipgrade.graders` to add it."""
+
+    version: str = Field(min_length=1, max_length=64, coerce_numbers_to_str=True)
+    """Change it whenever the same trace could get another verdict."""
+    grade: Callable[[Any], Finding | Skipped]
+    """Takes a `graders.Case`."""
+    skip: Callable[[Episode], str | None] | None = None
+    """Why a trace has nothing to grade. By default, because it lacks a part in `reads`."""
+    heads: tuple[str, ...] = ()
+    """The fitted heads that its verdicts depend on. Teaching fits the first."""
+
+    @property
+    def description(self) -> Description:
+        return Description(**{name: getattr(self, name) for name in Description.model_fields})

@@ -1,0 +1,1 @@
+"""Puts questions about a trace to a model, and weighs the answers."""
