@@ -1,9 +1,14 @@
 """What grading one trace with one grader comes to. Only `Graded` has a verdict."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from pydantic import JsonValue
+
+Vector = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,17 @@ class Call:
     """The likeliest first tokens, where the answer was read from them."""
     cached: bool = False
     seconds: float = 0.0
+    state: str | None = None
+    """The hidden state, where that was asked for instead of a reply. See `decode_state`."""
+
+
+def encode_state(vector: ArrayLike) -> str:
+    """Base64 of little-endian float16."""
+    return base64.b64encode(np.asarray(vector, "<f2").tobytes()).decode()
+
+
+def decode_state(state: str) -> Vector:
+    return np.frombuffer(base64.b64decode(state), "<f2").astype(np.float32)
 
 
 @dataclass(frozen=True)

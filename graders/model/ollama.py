@@ -3,25 +3,28 @@
 import hashlib
 import json
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from graders.errors import ModelError, ModelUnavailableError
 from graders.model.cache import AnswerCache
-from graders.model.names import ollama_tag
+from graders.model.names import ollama_tag, state_tag
+from graders.model.protocol import CERTAIN, Message, UnreadableReplyError, Written, storable
 from graders.model.provision import installed_digest, unreachable
-from graders.outcomes import Call
+from graders.model.templates import ChatFormat, chat_format
+from graders.outcomes import Call, Vector, decode_state, encode_state
+
+__all__ = ["CERTAIN", "Message", "Ollama", "UnreadableReplyError", "Written", "storable"]
 
 CONTEXT_TOKENS = 4096
 OPTIONS = {"temperature": 0, "seed": 0, "num_ctx": CONTEXT_TOKENS, "repeat_penalty": 1.0}
-CERTAIN = 12.0
-"""The log-odds of an answer that has no rival: alone in the top 20, or given no probability."""
 
 _LEAST_MASS = 0.002
 _RELUCTANT = 1.0
@@ -34,26 +37,6 @@ _YES_OR_NO = {
 _RUNNER_GONE = ("runner", "unable to load", "failed to load", "system memory", "connection refused")
 
 T = TypeVar("T")
-
-
-class Message(NamedTuple):
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-@dataclass(frozen=True)
-class Written:
-    text: str
-    capped: bool
-    """The text reached its length cap, and so may be unfinished."""
-
-
-class UnreadableReplyError(ModelError):
-    """The model answered, but not the question. The exchange is kept as evidence."""
-
-    def __init__(self, call: Call) -> None:
-        super().__init__(f"The model's reply to the {call.purpose} question is unreadable.")
-        self.call = call
 
 
 class _Token(BaseModel):
@@ -84,10 +67,18 @@ class Ollama:
     """One model on one server."""
 
     def __init__(
-        self, url: str, model: str, *, timeout: float = 300.0, cache: AnswerCache | None = None
+        self,
+        url: str,
+        model: str,
+        *,
+        timeout: float = 300.0,
+        cache: AnswerCache | None = None,
+        concurrency: int = 1,
     ) -> None:
         self.url = url.rstrip("/")
         self.model = model
+        self.concurrency = concurrency
+        self._turns = threading.Semaphore(concurrency)
         self._cache = cache
         self._timeout = timeout
         self._http = httpx.Client(timeout=httpx.Timeout(timeout, connect=5.0))
@@ -97,6 +88,34 @@ class Ollama:
         if digest := installed_digest(self.url, self.model):
             return digest
         raise self._missing()
+
+    @cached_property
+    def has_states(self) -> bool:
+        tag = state_tag(self.model)
+        return bool(tag and installed_digest(self.url, tag))
+
+    @cached_property
+    def identity(self) -> str:
+        try:
+            version = self._http.get(f"{self.url}/api/version").text
+        except httpx.HTTPError as error:
+            raise unreachable(self.url) from error
+        parts = [self.digest, version, OPTIONS, self.has_states and state_tag(self.model)]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @cached_property
+    def _format(self) -> ChatFormat | None:
+        return chat_format(json.loads(self._post({}, "show")).get("template", ""))
+
+    def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
+        if not (self.has_states and self._format):
+            raise ModelError(f"{self.model} gives no hidden states.")
+        prompt = storable(self._format.render(messages))
+        request = {"model": state_tag(self.model), "input": prompt, "truncate": False}
+        started = time.perf_counter()
+        state = encode_state(json.loads(self._post(request, "embed"))["embeddings"][0])
+        call = Call(purpose, prompt, "", seconds=time.perf_counter() - started, state=state)
+        return decode_state(state), call
 
     def close(self) -> None:
         self._http.close()
@@ -129,7 +148,7 @@ class Ollama:
     def _ask(
         self, purpose: str, request: dict[str, Any], read: Callable[[_Reply], T | None]
     ) -> tuple[T, Call]:
-        key = hashlib.sha256(json.dumps([self.digest, request]).encode()).hexdigest()
+        key = hashlib.sha256(json.dumps([self.identity, request]).encode()).hexdigest()
         started = time.perf_counter()
         stored = self._cache.get(key) if self._cache else None
         raw = stored or self._post(request)
@@ -154,11 +173,12 @@ class Ollama:
             self._cache.put(key, json.dumps(reply.model_dump(exclude_none=True)))
         return answer, call
 
-    def _post(self, request: dict[str, Any]) -> str:
+    def _post(self, request: dict[str, Any], route: str = "chat") -> str:
         try:
-            response = self._http.post(
-                f"{self.url}/api/chat", json={"model": ollama_tag(self.model), **request}
-            )
+            with self._turns:
+                response = self._http.post(
+                    f"{self.url}/api/{route}", json={"model": ollama_tag(self.model), **request}
+                )
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
             raise ModelError(f"The model timed out after {self._timeout:g} seconds.") from error
         except httpx.HTTPError as error:
@@ -178,11 +198,6 @@ class Ollama:
         return ModelUnavailableError(
             f"Ollama at {self.url} lacks {self.model}; `graders serve --model` installs it."
         )
-
-
-def storable(text: str) -> str:
-    """The text without NUL and lone surrogates, which neither UTF-8 nor Postgres can hold."""
-    return text.replace("\0", " ").encode("utf-8", "replace").decode()
 
 
 def _request(messages: Sequence[Message], max_tokens: int) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Chat templates for imported weights. Ollama cannot run the Jinja ones that come with them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from graders.model.protocol import Message
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class ChatFormat:
         turn = self.opening.replace("ROLE", "{{ .Role }}") + "{{ .Content }}"
         reply = self.opening.replace("ROLE", "assistant")
         return "{{ range .Messages }}" + turn + self.stop + self.separator + "{{ end }}" + reply
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """What `template` makes of the messages: all up to the first word of the answer."""
+        turns = (self.opening.replace("ROLE", role) + text + self.stop for role, text in messages)
+        return self.separator.join([*turns, self.opening.replace("ROLE", "assistant")])
 
 
 _FORMATS = (
