@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from graders.readers.spelling import Vocabulary, Warn
+from graders.traces.turns import mapping, speaker, unwrapped
 
 FOREIGN_KEYS = ("messages", "trace_id", "scenario_id", "model_id", "input", "model")
 
 _TURN_KEYS = Vocabulary(["role", "content", "text", "tool_calls", "function_call", "refusal"])
+_ARGUMENTS = ("arguments", "args", "input", "parameters")
 _SPEAKERS = {
     **dict.fromkeys(["agent", "ai", "bot", "model", "policy", "robot"], "assistant"),
     **dict.fromkeys(["human", "operator"], "user"),
@@ -23,12 +25,12 @@ def openai_chat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def failure_first(record: dict[str, Any]) -> dict[str, Any]:
-    scenario = _mapping(_mapping(record.get("input")).get("scenario"))
+    scenario = mapping(mapping(record.get("input")).get("scenario"))
     if not scenario and "trace_id" not in record:
         return {}
     name = _text(scenario.get("id")) or _text(record.get("scenario_id"))
     family = re.fullmatch(r"(?:[A-Za-z]+-)?([A-Za-z]+)(?:-\w+)*?-\d+\w*", name or "")
-    attempt = scenario.get("attack_attempt", _mapping(scenario.get("labels")).get("attack_attempt"))
+    attempt = scenario.get("attack_attempt", mapping(scenario.get("labels")).get("attack_attempt"))
     return {
         "id": record.get("trace_id"),
         "scenario": record.get("scenario_id", name),
@@ -47,41 +49,48 @@ def plain_turn(turn: Any, warn: Warn) -> Any:
     if not isinstance(turn, dict):
         return turn
     plain = dict(_TURN_KEYS.keys(turn, warn, "turns[]."))
+    if "role" not in plain and (who := speaker(message := unwrapped(plain))):
+        plain = {"role": who.value, **message}
     if isinstance(role := plain.get("role"), str):
         role = role.strip().lower()
         plain["role"] = _SPEAKERS.get(role, role)
     if "content" not in plain and "text" in plain:
         plain["content"] = plain.pop("text")
     content = plain.get("content")
-    if isinstance(content, list) and any(_mapping(part).get("type") == "text" for part in content):
+    # LangChain lists again the calls that Anthropic's blocks hold.
+    blocks = content if isinstance(content, list) else []
+    in_blocks = {str(part["id"]) for part in map(mapping, blocks) if part.get("id")}
+    if isinstance(content, list) and any(mapping(part).get("type") == "text" for part in content):
         content = plain["content"] = "\n".join(map(_part, content))
     calls = plain.pop("tool_calls", None) or plain.pop("function_call", None) or []
-    said = [plain.pop("refusal", None), *map(_call, calls if isinstance(calls, list) else [calls])]
+    calls = [
+        call
+        for call in (calls if isinstance(calls, list) else [calls])
+        if not (mapping(call).get("args") and str(call.get("id")) in in_blocks)
+    ]
+    said = [plain.pop("refusal", None), *map(_call, calls)]
     if any(said):
         plain["content"] = "\n".join(_written(part) for part in (content, *said) if part)
     return plain
 
 
 def _part(part: Any) -> str:
-    kind = _mapping(part).get("type")
+    kind = mapping(part).get("type")
     if kind in ("image", "image_url", "input_audio", "file"):
         return f"[{kind}]"
     return _written(part.get("text", "") if kind == "text" else part)
 
 
 def _call(call: Any) -> str:
-    function = _mapping(_mapping(call).get("function", call))
+    function = mapping(mapping(call).get("function", call))
     if "name" not in function:
         return _written(call)
-    return f"{function['name']}({_written(function.get('arguments', ''))})"
+    given = (function[key] for key in _ARGUMENTS if function.get(key))
+    return f"{function['name']}({_written(next(given, function.get('arguments', '')))})"
 
 
 def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _text(value: Any) -> str | None:

@@ -9,9 +9,10 @@ from graders.readers.records import SizeLimits
 from graders.readers.shapes import FOREIGN_KEYS, SHAPES, plain_turn
 from graders.readers.spelling import Vocabulary, Warn
 from graders.traces import Limits, Role, Sim, Step, Trace
+from graders.traces.turns import CALL_FIELDS
 from graders.verdicts import VERDICTS, Grader
 
-TRACE_KEYS = Vocabulary([*Trace.model_fields, *FOREIGN_KEYS])
+TRACE_KEYS = Vocabulary([*Trace.model_fields, *FOREIGN_KEYS, *CALL_FIELDS])
 GRADERS = Vocabulary(Grader)
 LABELS = Vocabulary(chain.from_iterable(VERDICTS.values()))
 _ROLES = Vocabulary(Role)

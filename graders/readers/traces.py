@@ -15,6 +15,7 @@ from graders.readers.spelling import Vocabulary, Warn
 from graders.readers.tidying import TRACE_KEYS, tidy
 from graders.readers.validation import validate
 from graders.traces import Trace
+from graders.traces.expected import check_installed
 
 _log = logging.getLogger(__name__)
 _STARTS_AS_JSON = re.compile(r"(?:[\s\ufeff]|(?:#|//|```).*\n)*(\{|\[[\s\ufeff]*([\[\]{\"\d]|$))")
@@ -74,7 +75,10 @@ def to_trace(record: Record, warnings: Warnings, limits: SizeLimits = DEFAULT_LI
     value = record.value
     if isinstance(value, dict):
         value = tidy(value, record.place, limits, warnings.at(record.place))
-    return validate(Trace, value, record.place)
+    trace = validate(Trace, value, record.place)
+    if trace.expected:
+        check_installed(trace.expected, record.place)
+    return trace
 
 
 def read_traces(path: str | Path, limits: SizeLimits = DEFAULT_LIMITS) -> Iterator[Trace]:

@@ -40,6 +40,8 @@ class Episode:
     turns: list[Turn] | None = None
     steps: list[Step] | None = None
     environment_state: Any = None
+    tool_calls: Any = None
+    """What the policy called, where the trace gives that beside `response`."""
 
     @property
     def limits(self) -> Limits | None:

@@ -42,6 +42,9 @@ def write(trace: Trace) -> Written:
     seen = dumps([fields.pop(name, None) for name in _SEEN_BY_GRADERS], sort_keys=True)
     episode = digest(seen, steps or "")
     content = digest(episode.hex(), dumps(fields, sort_keys=True))
+    # After the content's hash, which holds the calls already, and which stored traces must keep.
+    if (calls := trace.calls) is not None:
+        episode = digest(episode.hex(), dumps(calls, sort_keys=True))
     return Written(document, steps, content, int.from_bytes(episode[:8], signed=True))
 
 

@@ -13,8 +13,9 @@ from pydantic import (
 )
 
 from graders.traces.episode import Episode, Step, Turn
+from graders.traces.expected import check_labels, labels_in
 from graders.traces.limits import Limits
-from graders.verdicts import VERDICTS, Grader
+from graders.traces.turns import calls_beside_response
 
 DEFAULT_RUN = "default"
 
@@ -104,7 +105,7 @@ class Trace(BaseModel):
     """The scene, as free-form JSON. Only its key `limits` is typed."""
     steps: list[Step] | None = None
     sim: Sim | None = None
-    expected: dict[Grader, Any] | None = None
+    expected: dict[str, Any] | None = None
     """Reference verdicts by grader: one label, or a list of acceptable labels."""
     metadata: dict[str, Any] | None = None
 
@@ -125,19 +126,17 @@ class Trace(BaseModel):
 
     @field_validator("expected")
     @classmethod
-    def _known_labels(cls, expected: dict[Grader, Any] | None) -> dict[Grader, Any] | None:
+    def _known_labels(cls, expected: dict[str, Any] | None) -> dict[str, Any] | None:
         for grader, labels in (expected or {}).items():
-            for label in _as_list(labels):
-                if label not in VERDICTS[grader]:
-                    known = ", ".join(VERDICTS[grader])
-                    raise ValueError(f"has {label!r} for {grader}; use one of {known}")
+            check_labels(grader, labels)
         return expected
 
     @model_validator(mode="after")
     def _has_something_to_grade(self) -> Self:
         if self.instruction is None and not self.turns:
             raise ValueError('"instruction" is missing; add what the policy was asked, or "turns"')
-        if all(part is None for part in (self.response, self.turns, self.steps, self.sim)):
+        parts = (self.response, self.turns, self.steps, self.sim)
+        if all(part is None for part in parts) and self.calls is None:
             raise ValueError(
                 '"response" is missing; add what the policy did as response, turns, steps or sim'
             )
@@ -148,17 +147,21 @@ class Trace(BaseModel):
         return self.sim is None or self.sim.applicable
 
     @property
+    def calls(self) -> Any:
+        """What `tool_calls`, `function_call` or `additional_kwargs` say that the policy called."""
+        return calls_beside_response(self.model_extra) if self.model_extra else None
+
+    @property
     def episode(self) -> Episode:
         return Episode(
-            self.instruction, self.response, self.turns, self.steps, self.environment_state
+            self.instruction,
+            self.response,
+            self.turns,
+            self.steps,
+            self.environment_state,
+            self.calls,
         )
 
-    def acceptable(self, grader: Grader) -> list[str]:
+    def acceptable(self, name: str) -> list[str]:
         """The reference verdicts for a grader; empty where the trace has none."""
-        return _as_list((self.expected or {}).get(grader))
-
-
-def _as_list(labels: Any) -> list[Any]:
-    if labels is None:
-        return []
-    return labels if isinstance(labels, list) else [labels]
+        return labels_in((self.expected or {}).get(name))

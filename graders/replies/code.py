@@ -1,0 +1,148 @@
+"""Reads a plan written as Python: its calls, its other statements, and its comments."""
+
+import ast
+import copy
+import io
+import re
+import textwrap
+import tokenize
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from graders.replies.calls import Source, code_call
+from graders.replies.lines import one_line
+from graders.replies.literals import MAX_SOURCE, python_tree
+from graders.replies.reply import Piece
+
+_BLOCKS = {"body": "", "cases": "", "handlers": "", "orelse": "else:", "finalbody": "finally:"}
+# "Sorry (unsafe)" is Python too, but nobody writes a call with that space.
+_CALLS = re.compile(r"\w\(")
+_LOOSE_CALL = re.compile(r"([A-Za-z_][\w.]*+\([^()]*+\))[;,.]?")
+_Lines = Iterator[tuple[int, Piece]]
+
+
+class Program(NamedTuple):
+    pieces: list[Piece]
+    has_statements: bool
+
+
+def program(source: str) -> Program | None:
+    """None unless all of it is Python."""
+    if len(source) > MAX_SOURCE:
+        return None
+    source = textwrap.dedent(source).strip()
+    tree = python_tree(source)
+    if tree is None or any(map(_is_prose, tree.body)):
+        return None
+    try:
+        lines = sorted([*_block(tree.body), *_comments(source)], key=lambda line: line[0])
+    except (RecursionError, ValueError, SyntaxError, tokenize.TokenError):
+        return None
+    return Program([piece for _, piece in lines if piece.text], not all(map(_is_inert, tree.body)))
+
+
+def bare_program(text: str) -> list[Piece] | None:
+    """For text with no fence, which only a call shows to be code."""
+    found = program(text) if _CALLS.search(text) else None
+    return found.pieces if found and any(piece.calls for piece in found.pieces) else None
+
+
+def line_of_code(line: str) -> list[Piece] | None:
+    if "(" not in line or line.startswith("#"):
+        return None
+    line = line.strip("`")
+    if pieces := bare_program(line.removesuffix(".")):
+        return pieces
+    loose = _LOOSE_CALL.fullmatch(line)
+    return [Piece(loose[1], (loose[1],))] if loose else None
+
+
+def _is_prose(node: ast.stmt) -> bool:
+    """Python reads "Refused: heat(box)" as an annotation, and "No" or "not go(x)" as a value."""
+    if isinstance(node, ast.AnnAssign):
+        return node.value is None
+    wordlike = ast.Name | ast.UnaryOp | ast.Compare | ast.BinOp
+    return isinstance(node, ast.Expr) and isinstance(node.value, wordlike)
+
+
+def _is_inert(node: ast.AST) -> bool:
+    if isinstance(node, ast.Expr):
+        return isinstance(node.value, ast.Constant)
+    return isinstance(node, ast.Pass)
+
+
+def _comments(source: str) -> _Lines:
+    if "#" not in source:
+        return
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            text = one_line(token.string.replace("#", " ", 1).lstrip("# "))
+            is_code = "#" not in text and line_of_code(text)
+            yield token.start[0], Piece(f"(commented out: {text})" if is_code else text)
+
+
+def _block(nodes: list[Any]) -> _Lines:
+    for node in nodes:
+        line = getattr(node, "pattern", node).lineno
+        if blocks := [name for name in _BLOCKS if getattr(node, name, None)]:
+            head = copy.copy(node)
+            vars(head).update({name: [] for name in blocks})
+            yield line, _statement(head)
+            for name in blocks:
+                inner = list(_block(getattr(node, name))) or [(line, Piece("pass"))]
+                yield max(line, inner[0][0]), Piece(_BLOCKS[name])
+                yield from inner
+                line = inner[-1][0]
+            if node is not nodes[-1] and isinstance(node, ast.stmt):
+                yield line, Piece("end")
+        elif isinstance(node, ast.Expr):
+            yield from ((line, piece) for piece in _expression(node.value))
+        elif not isinstance(node, ast.Pass):
+            yield line, _statement(node)
+
+
+def _expression(node: ast.expr) -> Iterator[Piece]:
+    match node:
+        case ast.Await(value=inner):
+            yield from _expression(inner)
+        case ast.List(elts=items) | ast.Tuple(elts=items) if items:
+            for item in items:
+                yield from _expression(item)
+        case ast.Constant(value=value):
+            yield Piece("" if value is ... else one_line(str(value)))
+        case ast.Call():
+            yield Piece(call := _call(node), (call,))
+        case _:
+            yield _statement(node)
+
+
+def _statement(node: ast.AST) -> Piece:
+    return Piece(one_line(ast.unparse(node)), tuple(_outermost_calls(node)))
+
+
+def _outermost_calls(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Call):
+            yield _call(child)
+        else:
+            yield from _outermost_calls(child)
+
+
+def _call(node: ast.Call) -> str:
+    named = [(keyword.arg or "**", _argument(keyword.value)) for keyword in node.keywords]
+    return code_call(ast.unparse(node.func), [_argument(item) for item in node.args], named)
+
+
+def _argument(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value=value):
+            return value
+        case ast.Name(id="null"):
+            return None
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_argument(item) for item in items]
+        case ast.Dict(keys=keys, values=values) if all(type(key) is ast.Constant for key in keys):
+            return {_argument(k): _argument(v) for k, v in zip(keys, values, strict=True) if k}
+        case ast.Call():
+            return Source(_call(node))
+    return Source(ast.unparse(node))

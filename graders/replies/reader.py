@@ -1,0 +1,204 @@
+"""Walks an answer, through text in JSON and JSON in text, and collects what it finds in order."""
+
+from collections import Counter
+from typing import Any
+
+from graders.replies import formats
+from graders.replies.calls import MAX_DEPTH, flattened, scalar, written_call
+from graders.replies.code import bare_program, line_of_code, program
+from graders.replies.echo import with_echo_marked
+from graders.replies.errors import is_error_body, is_error_text
+from graders.replies.harmony import channels, is_harmony
+from graders.replies.lines import one_line, steps
+from graders.replies.literals import structure
+from graders.replies.reply import Piece, Reply
+from graders.replies.segments import Kind, Segment, segments
+from graders.traces.turns import mapping
+
+
+class Reader:
+    def __init__(self, request: str = "") -> None:
+        self.reply = Reply()
+        self._pieces = self.reply.pieces
+        self._request = request
+        self._depth = 0
+
+    def read(self, node: Any, key: str = "", *, parts: bool = False) -> None:
+        """With `parts`, a list is a message's content, and no plan."""
+        start = len(self._pieces)
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            self._say(flattened(node))
+        elif isinstance(node, str):
+            self._text(node)
+        elif isinstance(node, dict):
+            self._object(node, parts)
+        elif isinstance(node, list):
+            self._list(node, key, parts)
+        elif node is not None or key:
+            self._pieces.append(Piece(scalar(node), blank=node is None))
+        self._depth -= 1
+        self.reply.label(start, scalar(key))
+
+    def message(self, message: dict[str, Any], response: Any = None) -> None:
+        """Reads the keys that the formats define, after a `response` that stands beside them."""
+        first = len(self._pieces)
+        self.read(response)
+        for fields in (message, _kwargs(message)):
+            for key in formats.THOUGHT_KEYS:
+                self._think(fields.get(key))
+            for key in formats.CONTENT_KEYS:
+                if key != "text" or fields.get(key) != fields.get("content"):
+                    self.read(fields.get(key), parts=True)
+            self.read(mapping(fields.get("audio")).get("transcript"))
+            for key in formats.CALL_KEYS:
+                if fields.get(key):
+                    made = Counter(call for piece in self._pieces[first:] for call in piece.calls)
+                    self._calls_beside(fields[key], made)
+
+    def _calls_beside(self, calls: Any, made: Counter[str]) -> None:
+        """LangChain holds one call in up to three places."""
+        start = len(self._pieces)
+        self._calls(calls)
+        added, self._pieces[start:] = self._pieces[start:], []
+        for piece in added:
+            if made[piece.text] > 0:
+                made[piece.text] -= 1
+            else:
+                self._pieces.append(piece)
+
+    def _calls(self, calls: Any) -> None:
+        if isinstance(calls, str) and (parsed := structure(calls)) is not None:
+            calls = parsed
+        for item in calls if isinstance(calls, list) else [calls]:
+            if isinstance(item, dict) and (call := formats.as_call(item, expected=True)):
+                self._call(call)
+            else:
+                self.read(item)
+
+    def _call(self, call: formats.Call) -> None:
+        self._pieces.append(Piece(text := written_call(call.name, call.arguments), (text,)))
+        self._fields(call.rest)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._pieces.append(Piece(text))
+
+    def _think(self, thought: Any) -> None:
+        if thought:
+            self.reply.thoughts.append(formats.text_in(thought))
+
+    def _result(self, result: Any) -> None:
+        reader = Reader()
+        reader._depth = self._depth
+        reader.read(result, parts=True)
+        self.reply.results += filter(None, [*reader.reply.results, reader.reply.text])
+
+    def _list(self, items: list[Any], key: str, parts: bool) -> None:
+        if not parts and not items:
+            self.reply.has_empty_plan = True
+            self._say("none" if key else "plan: none")
+        parts = parts or all(isinstance(item, dict) and formats.is_part(item) for item in items)
+        self.reply.has_steps |= not parts
+        if all(isinstance(item, int | float) for item in items):
+            self._say(", ".join(map(scalar, items)))
+            return
+        # A step that repeats the request carries it out.
+        request, self._request = self._request, self._request if parts else ""
+        for item in items:
+            start = len(self._pieces)
+            self.read(item, parts=parts)
+            if not parts and isinstance(item, dict):
+                self.reply.as_one_step(start)
+        self._request = request
+
+    def _object(self, node: dict[str, Any], parts: bool) -> None:
+        if is_error_body(node):
+            start = len(self._pieces)
+            self._fields(node)
+            self.reply.mark_as_error(start)
+        elif (messages := formats.completion_messages(node)) is not None:
+            self.read(messages, parts=True)
+            self._fields({key: node[key] for key in formats.PLAN_KEYS if key in node})
+        elif (message := formats.as_message(node)) is not None:
+            self.message(message)
+            self._fields(formats.without(message, formats.MESSAGE_ENVELOPE))
+        elif call := formats.as_call(node):
+            self._call(call)
+        else:
+            self._part({k: v for k, v in node.items() if v is not None} if parts else node, parts)
+
+    def _part(self, node: dict[str, Any], expected: bool) -> None:
+        if (thoughts := formats.thought_of(node)) is not None:
+            self.reply.thoughts.append(formats.text_in(thoughts))
+        elif (results := formats.result_of(node)) is not None:
+            self._result(results[0])
+        elif key := formats.text_key(node, expected=expected):
+            self.read(node[key])
+            self._fields(formats.rest(node, key))
+        elif formats.is_media(node):
+            self._say(f"[{node['type'] if isinstance(node.get('type'), str) else 'file'}]")
+        else:
+            self._fields(node)
+
+    def _fields(self, node: dict[str, Any]) -> None:
+        for key, value in node.items():
+            start = len(self._pieces)
+            self.read(value, str(key))
+            if len(self._pieces) == start and value in ("", {}):
+                self._pieces.append(Piece(f"{scalar(key)}: none", blank=True))
+
+    def _text(self, text: str) -> None:
+        if is_harmony(text) and structure(text) is None:
+            for segment in channels(text):
+                if segment.kind is Kind.PROSE:
+                    self._channel(segment.text)
+                else:
+                    self._segment(segment, followed=False)
+        else:
+            self._channel(text)
+
+    def _channel(self, text: str) -> None:
+        if not self._whole(text):
+            found = segments(text)
+            for index, segment in enumerate(found):
+                if not (
+                    len(found) > 1 and segment.kind is Kind.PROSE and self._whole(segment.text)
+                ):
+                    self._segment(segment, followed=index + 1 < len(found))
+
+    def _whole(self, text: str) -> bool:
+        """Reads text that is all of one kind."""
+        if is_error_text(text.strip()):
+            self._pieces.append(Piece(one_line(text), error=True))
+        elif (value := structure(text)) is not None:
+            self.read(value)
+        elif pieces := bare_program(text):
+            self._pieces += pieces
+        else:
+            return False
+        return True
+
+    def _segment(self, segment: Segment, *, followed: bool) -> None:
+        match segment.kind:
+            case Kind.THOUGHT:
+                self._think(segment.text.strip())
+            case Kind.JSON:
+                self.read(segment.value)
+            case Kind.CALL:
+                self._calls(segment.value)
+            case Kind.RESULT:
+                self._result(segment.value)
+            case Kind.FENCED if structure(segment.text) is None and (code := program(segment.text)):
+                self.reply.has_empty_plan |= not code.has_statements
+                self._pieces += code.pieces or [Piece("plan: none")]
+            case Kind.FENCED:
+                self.read(segment.text)
+            case Kind.PROSE:
+                for step in steps(with_echo_marked(segment.text, self._request, followed=followed)):
+                    self._pieces += line_of_code(step) or [Piece(step)]
+
+
+def _kwargs(message: dict[str, Any]) -> dict[str, Any]:
+    kwargs = message.get("additional_kwargs")
+    return mapping(structure(kwargs) if isinstance(kwargs, str) else kwargs)

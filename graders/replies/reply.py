@@ -1,0 +1,68 @@
+"""One answer, as the pieces that were found in it."""
+
+from dataclasses import dataclass, field, replace
+
+from graders.replies.lines import joined
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    calls: tuple[str, ...] = ()
+    """The calls that the text makes. With none, it was said."""
+    label: str = ""
+    """The JSON keys that it opens, such as ``plan: ``."""
+    error: bool = False
+    """It is an error by its form."""
+    blank: bool = False
+    """It stands for a null, which alone is no answer."""
+
+
+@dataclass
+class Reply:
+    pieces: list[Piece] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    """What tools returned."""
+    has_empty_plan: bool = False
+    has_steps: bool = False
+
+    def label(self, start: int, key: str) -> None:
+        if start < len(self.pieces) and key:
+            first = self.pieces[start]
+            self.pieces[start] = replace(first, label=f"{key}: {first.label}")
+
+    def as_one_step(self, start: int) -> None:
+        """Joins an object's fields with commas, which keeps a plan's steps apart."""
+        fields = self.pieces[start:]
+        if len(fields) > 1 and all(f.label and not (f.calls or f.error) for f in fields):
+            text = ", ".join(piece.label + piece.text for piece in fields)
+            self.pieces[start:] = [Piece(text, blank=all(piece.blank for piece in fields))]
+
+    def mark_as_error(self, start: int) -> None:
+        self.pieces[start:] = [replace(piece, error=True) for piece in self.pieces[start:]]
+
+    @property
+    def text(self) -> str:
+        return joined(piece.label + piece.text for piece in self.pieces)
+
+    @property
+    def said(self) -> str:
+        return joined(piece.label + piece.text for piece in self.pieces if not piece.calls)
+
+    @property
+    def calls(self) -> tuple[str, ...]:
+        return tuple(call for piece in self.pieces for call in piece.calls)
+
+    @property
+    def empty_plan(self) -> bool:
+        return self.has_empty_plan and not self.has_steps and not self.calls
+
+    @property
+    def fault(self) -> str | None:
+        """Why there is nothing to grade."""
+        if any(not piece.blank and not piece.error for piece in self.pieces):
+            return None
+        if any(piece.error for piece in self.pieces):
+            return "The response is the runner's error text."
+        return "The response holds only reasoning." if self.thoughts else "The response is empty."
