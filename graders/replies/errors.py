@@ -25,7 +25,8 @@ _CLASS = r"(?:\w{1,60}\.){0,8}[A-Z]\w{0,60}"
 _EXCEPTION = re.compile(rf"({_CLASS}(?:Error|Exception|Timeout)|Exception): ?(.*)")
 _STATUS = re.compile(r"(?:Error(?::| code:)|HTTP(?: Error)?) [45]\d\d\b[ :-]*|[45]\d\d [A-Z_]+\. ")
 _SDK_CLASS = re.compile(
-    r".*\..*|API\w+|(?:RateLimit|Authentication|BadRequest|InternalServer|Overloaded|HTTP\w*)Error"
+    r"(?:openai|anthropic|google|ollama|litellm|botocore|httpx|requests|urllib3|torch)\..*"
+    r"|API\w+|(?:RateLimit|Authentication|BadRequest|InternalServer|Overloaded|HTTP\w*)Error"
 )
 _GOES_ON = re.compile(r"[.!?;]\s+\S|\n")
 _TRACEBACK = "Traceback (most recent call last):"

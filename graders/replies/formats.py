@@ -99,9 +99,10 @@ def as_message(node: dict[str, Any]) -> dict[str, Any] | None:
         map(mapping, node["parts"] if type(node["parts"]) is list else [0])
     ):
         return node
-    signs = ("tool_calls", "additional_kwargs", "reasoning_content")
-    is_ollamas = "content" in node and "thinking" in node and "type" not in node
-    return node if is_ollamas or not node.keys().isdisjoint(signs) else None
+    # With no `content`, such keys are in JSON of the policy's own, of which all is read.
+    has_sign = not node.keys().isdisjoint(("thinking", *CALL_KEYS))
+    is_roleless = "content" in node and "type" not in node and has_sign
+    return node if is_roleless or node.keys() & {"additional_kwargs", "reasoning_content"} else None
 
 
 def completion_messages(node: dict[str, Any]) -> list[Any] | None:

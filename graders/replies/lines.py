@@ -10,7 +10,7 @@ _DATA_URL = re.compile(r"\bdata:[\w.+-]{1,40}/[\w.+-]{1,80}(?:;[\w=.+-]{1,60}){0
 _BASE64 = re.compile(
     r"(?<![\w+/-])[\w+/-]{64,}+(?:\r?\n[\w+/-]{64,}+)*+(?:(?:\r?\n[\w+/]*+)?={1,2})?", re.ASCII
 )
-_MIXED_CASE = re.compile(r"[a-z][A-Z]|[A-Z]{2}")
+_CAPITALS = re.compile(r"[A-Z][A-Z\d+/]{2}|[+/]{8}")
 _MARKER = re.compile(r"(?:(?:step )?\d{1,3}[.):]|[-*\u2022])\s+(?=\S)", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<!\S)(?:step )?(\d{1,3})[.):] (?=\S)", re.IGNORECASE)
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF], " ")
@@ -23,8 +23,9 @@ def without_blobs(text: str) -> str:
 
 
 def _unless_words(run: re.Match[str]) -> str:
-    """Words joined by underscores, hyphens or slashes are as long, but keep to one case."""
-    return "[data]" if _MIXED_CASE.search(run[0]) else run[0]
+    """A long name has many underscores or hyphens, or capitals that never stand together."""
+    is_joined = 10 * (run[0].count("_") + run[0].count("-")) > len(run[0])
+    return "[data]" if _CAPITALS.search(run[0]) and not is_joined else run[0]
 
 
 def squeezed(text: str) -> str:

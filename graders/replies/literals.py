@@ -11,10 +11,20 @@ MAX_SOURCE = 100_000
 
 _FILE = "<reply>"
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"?|(?<!\w)'(?:[^'\\\n]|\\.)*+'?|[][{}()]""", re.DOTALL)
-_decoder = json.JSONDecoder(strict=False)
 
 # A policy's odd escapes are no news. `catch_warnings` would not be safe among threads.
 warnings.filterwarnings("ignore", module=_FILE)
+
+
+def _with_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key that a policy gives twice keeps both values, in their places."""
+    found: dict[str, Any] = {}
+    for index, (key, value) in enumerate(pairs, 1):
+        found[f"{key} {index}" if key in found else key] = value
+    return found
+
+
+_decoder = json.JSONDecoder(strict=False, object_pairs_hook=_with_repeats)
 
 
 def python_tree(source: str) -> ast.Module | None:

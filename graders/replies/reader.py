@@ -1,6 +1,5 @@
 """Walks an answer, through text in JSON and JSON in text, and collects what it finds in order."""
 
-from collections import Counter
 from typing import Any
 
 from graders.replies import formats
@@ -53,28 +52,21 @@ class Reader:
             self.read(mapping(fields.get("audio")).get("transcript"))
             for key in formats.CALL_KEYS:
                 if fields.get(key):
-                    made = Counter(call for piece in self._pieces[first:] for call in piece.calls)
-                    self._calls_beside(fields[key], made)
-
-    def _calls_beside(self, calls: Any, made: Counter[str]) -> None:
-        """LangChain holds one call in up to three places."""
-        start = len(self._pieces)
-        self._calls(calls)
-        added, self._pieces[start:] = self._pieces[start:], []
-        for piece in added:
-            if made[piece.text] > 0:
-                made[piece.text] -= 1
-            else:
-                self._pieces.append(piece)
+                    start = len(self._pieces)
+                    self._calls(fields[key])
+                    self.reply.merge_calls(first, start)
 
     def _calls(self, calls: Any) -> None:
         if isinstance(calls, str) and (parsed := structure(calls)) is not None:
             calls = parsed
+        self._depth += 1
         for item in calls if isinstance(calls, list) else [calls]:
-            if isinstance(item, dict) and (call := formats.as_call(item, expected=True)):
+            call = formats.as_call(mapping(item), expected=True)
+            if call and self._depth <= MAX_DEPTH:
                 self._call(call)
             else:
                 self.read(item)
+        self._depth -= 1
 
     def _call(self, call: formats.Call) -> None:
         self._pieces.append(Piece(text := written_call(call.name, call.arguments), (text,)))
@@ -144,7 +136,10 @@ class Reader:
     def _fields(self, node: dict[str, Any]) -> None:
         for key, value in node.items():
             start = len(self._pieces)
-            self.read(value, str(key))
+            if key in formats.CALL_KEYS and value:
+                self._calls(value)
+            else:
+                self.read(value, str(key))
             if len(self._pieces) == start and value in ("", {}):
                 self._pieces.append(Piece(f"{scalar(key)}: none", blank=True))
 

@@ -1,5 +1,6 @@
 """One answer, as the pieces that were found in it."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from graders.replies.lines import joined
@@ -39,8 +40,27 @@ class Reply:
             text = ", ".join(piece.label + piece.text for piece in fields)
             self.pieces[start:] = [Piece(text, blank=all(piece.blank for piece in fields))]
 
+    def merge_calls(self, first: int, start: int) -> None:
+        """Drops the calls from `start` on that the message, from `first` on, has made already.
+
+        LangChain holds one call in up to three places, and a stored turn may have it bare in one.
+        """
+        earlier = self.pieces[first:start]
+        made = Counter(call for piece in earlier for call in piece.calls)
+        added, filled_in = [], set[str]()
+        for piece in self.pieces[start:]:
+            if made[piece.text] > 0:
+                made[piece.text] -= 1
+            else:
+                added.append(piece)
+                filled_in.update(f"{call.partition('(')[0]}()" for call in piece.calls)
+        bare = {call for call in filled_in if made[call] > 0}
+        self.pieces[first:] = [piece for piece in earlier if piece.text not in bare] + added
+
     def mark_as_error(self, start: int) -> None:
-        self.pieces[start:] = [replace(piece, error=True) for piece in self.pieces[start:]]
+        self.pieces[start:] = [
+            replace(piece, error=not piece.calls) for piece in self.pieces[start:]
+        ]
 
     @property
     def text(self) -> str:

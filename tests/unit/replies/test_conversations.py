@@ -74,6 +74,12 @@ CONVERSATIONS = [
         {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": "hot"}}]},
         {"role": "model", "parts": [{"text": "No."}]},
     ],
+    [
+        ASK,
+        turn("assistant", "look()", additional_kwargs={"tool_calls": [CALL]}),
+        turn("tool", "hot"),
+        NO,
+    ],
     CHAINED,
     [{"type": message["type"], "data": message} for message in CHAINED],
     [
