@@ -42,11 +42,11 @@ def import_files(
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
 ) -> None:
-    """Import traces (JSON, JSONL, CSV) and Provael's files. All are checked before any is sent."""
+    """Import traces (JSON, JSONL, CSV) and other tools' files, all checked before any is sent."""
     limits = Settings.load().limits
     with closing(Upload(limits)) as upload:
-        gathered = Gathered(limits, upload, run, defense)
         try:
+            gathered = Gathered(limits, upload, run, defense)
             for path in paths:
                 gathered.add(path)
         except InputError as error:

@@ -23,6 +23,10 @@ _GROUPED_NUMBER = re.compile(
 )
 
 
+class NoHeadingError(InputError):
+    """The text is no table of the records that were asked for."""
+
+
 def csv_records(
     text: IO[str], source: str, limits: SizeLimits, columns: Vocabulary, required: Collection[str]
 ) -> Iterator[Record]:
@@ -64,7 +68,7 @@ def _find_heading(
                 return index, delimiter
     wanted = next(iter(required))
     cause = f'is neither JSON nor CSV with a heading row that names "{wanted}"'
-    raise InputError(Problem(source, None, cause, "give JSON, JSONL, or CSV with that column"))
+    raise NoHeadingError(Problem(source, None, cause, "give JSON, JSONL, or CSV with that column"))
 
 
 def _paths(heading: list[str], columns: Vocabulary, place: str) -> list[list[str]]:

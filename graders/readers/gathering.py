@@ -1,4 +1,4 @@
-"""Gathers what `graders import` was given, telling traces from Provael's files by content."""
+"""Gathers what `graders import` was given, offering each folder and file to the importers."""
 
 import os
 import shutil
@@ -8,30 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
 
 from graders.errors import InputError, Problem
-from graders.readers.decoding import decompressed
-from graders.readers.records import SizeLimits
-from graders.readers.tidying import TRACE_KEYS
-from graders.readers.traces import open_file
+from graders.importers import Importer, SimUpload, Source, importers
+from graders.readers.records import Record, SizeLimits
+from graders.readers.traces import open_file, to_trace
 from graders.readers.upload import Upload, check_run_name
-from graders.sim.files import Kind, first_record, kind_of, read_sim_file
-from graders.traces import DEFAULT_RUN
+from graders.traces import DEFAULT_RUN, Trace
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-_TRACE_SIGNS = ("instruction", "response", "turns", "messages", "environment_state")
-_MANIFEST = "execution-manifest.json"
-_PROVAELS_NAMES = ("report.json", "summary.json", "ledger.jsonl", _MANIFEST)
+__all__ = ["Gathered", "SimUpload"]
 
-
-@dataclass(frozen=True)
-class SimUpload:
-    source: str
-    run: str
-    kind: Kind
-    defense: str | None
-    content: bytes
+_NAMED_IN_AN_ERROR = 10
 
 
 @dataclass
@@ -44,78 +31,100 @@ class Gathered:
     """Overrides the run that a trace or a file's name gives."""
     defense: str | None = None
     sim_files: list[SimUpload] = field(default_factory=list)
+    importers: list[Importer] = field(default_factory=importers)
 
     def add(self, path: Path) -> None:
-        fallback = _run_named_after(path)
-        strangers, found = [], False
-        for file in _files(path):
-            with _opened(file) as stream:
-                first = first_record(stream, str(file), self.limits)
-                if kind_of(first):
-                    self._add_sim_file(file, decompressed(stream), self.run or fallback)
-                elif _is_stranger(first):
-                    strangers.append(file)
-                    continue
-                else:
-                    self.traces.add_file(stream, str(file), self.run, fallback)
-                found = True
-        for file in strangers:
-            cause = "is not a Provael report, summary, manifest or ledger, and holds no traces"
-            if not found or file.name in _PROVAELS_NAMES:
+        fallback, warn = self._run_named_after(path), self.traces.warnings.always
+        skipped: list[tuple[Path, str]] = []
+        with _on_disk(path) as real:
+            source = Source(real, str(path), self.limits, defense=self.defense, warn=warn)
+            found = self._offer(source, fallback, skipped)
+        names = [str(file.relative_to(path)) for file, _ in skipped]
+        if not found:
+            cause = f"holds no {self._formats}"
+            if names:
+                more = ", ..." if len(names) > _NAMED_IN_AN_ERROR else ""
+                cause += f" (skipped {', '.join(names[:_NAMED_IN_AN_ERROR])}{more})"
+            raise InputError(Problem(str(path), None, cause, "name the folder with the results"))
+        for name, (_, why) in zip(names, skipped, strict=True):
+            warn(str(path), f"{name} {why}; skipped")
+
+    def _offer(self, source: Source, fallback: str, skipped: list[tuple[Path, str]]) -> bool:
+        """A folder that no importer takes whole is offered entry by entry."""
+        path = source.path
+        if importer := next((each for each in self.importers if each.sniff(source)), None):
+            self._read(importer, source, fallback)
+            return True
+        if not path.is_dir():
+            if not source.in_folder or path.name in self._fixed_names:
                 fix = 'a trace needs "instruction" and what the policy did'
-                raise InputError(Problem(str(file), None, cause, fix))
-            self.traces.warnings.at(str(path))(f"{file.relative_to(path)} {cause}; left out")
+                raise InputError(Problem(str(source), None, f"is no {self._formats}", fix))
+            skipped.append((path, "is in no format that an importer reads"))
+            return False
+        if source.in_folder and path.is_symlink():
+            skipped.append((path, "is a link to a folder"))
+            return False
+        found = False
+        for entry in _entries(path):
+            if entry.name.startswith("."):
+                skipped.append((entry, "is hidden"))
+            elif entry.is_file() or entry.is_dir():
+                inner = replace(source, path=entry, name=str(entry), in_folder=True)
+                found |= self._offer(inner, fallback, skipped)
+            else:
+                skipped.append((entry, "is neither a file nor a folder"))
+        return found
 
-    def _add_sim_file(self, file: Path, stream: IO[bytes], run: str) -> None:
-        check_run_name(run, str(file))
-        content = stream.read(self.limits.max_request_bytes + 1)
-        if len(content) > self.limits.max_request_bytes:
-            problem = self.limits.request_too_large().problems[0]
-            raise InputError(replace(problem, record=str(file), fix="run Provael in shards"))
-        read = read_sim_file(content, str(file), self.defense, self.limits)
-        defense = read.setup.defense
-        # Only the manifest names the defense, so it speaks for the files beside it.
-        if read.episodes and (manifest := file.with_name(_MANIFEST)).is_file():
-            defense = read_sim_file(manifest.read_bytes(), str(manifest), defense).setup.defense
-        self.sim_files.append(SimUpload(str(file), run, read.kind, defense, content))
+    def _read(self, importer: Importer, source: Source, fallback: str) -> None:
+        count = 0
+        for count, item in enumerate(importer.read(source), 1):
+            if isinstance(item, SimUpload):
+                check_run_name(run := self.run or fallback, item.source)
+                self.sim_files.append(replace(item, run=run))
+                continue
+            record = item if isinstance(item, Record) else Record(f"{source} trace {count}", item)
+            trace = record.value
+            if not isinstance(trace, Trace):
+                trace = to_trace(record, self.traces.warnings, self.limits)
+            self.traces.add(trace, record.place, self.run or trace.run or fallback, str(source))
+        if not count:
+            cause = f'holds nothing for the importer "{importer.name}"'
+            raise InputError(Problem(str(source), None, cause, "check that it is complete"))
+
+    @property
+    def _formats(self) -> str:
+        return ", nor ".join(importer.about for importer in reversed(self.importers))
+
+    @property
+    def _fixed_names(self) -> set[str]:
+        return {name for importer in self.importers for name in importer.fixed_names}
+
+    def _run_named_after(self, path: Path) -> str:
+        if str(path) == "-":
+            return DEFAULT_RUN
+        path = Path(os.path.abspath(path))  # noqa: PTH100 (resolve() follows a link's name away)
+        if path.name in self._fixed_names:
+            path = path.parent
+        return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
 
 
-def _is_stranger(first: Any) -> bool:
-    return isinstance(first, dict) and not any(TRACE_KEYS.spell(k) in _TRACE_SIGNS for k in first)
-
-
-def _run_named_after(path: Path) -> str:
-    if str(path) == "-":
-        return DEFAULT_RUN
-    path = Path(os.path.abspath(path))  # noqa: PTH100 (resolve() would follow a link's name away)
-    if path.name in _PROVAELS_NAMES:
-        path = path.parent
-    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = sorted(
-        file
-        for file in path.rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.is_file()
-    )
-    if not files:
-        cause = "holds no JSON, JSONL or CSV file"
-        raise InputError(Problem(str(path), None, cause, "name the folder that has the results"))
-    return files
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        cause = f"cannot be read ({error.strerror})"
+        raise InputError(Problem(str(folder), None, cause, "check its permissions")) from None
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[IO[bytes]]:
-    """Seekable, even where the file is a pipe."""
-    with sys.stdin.buffer if str(file) == "-" else open_file(file) as stream:
-        if stream.seekable():
-            yield stream
-        else:
-            with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(stream, copy)
-                yield copy
+def _on_disk(path: Path) -> Iterator[Path]:
+    """A pipe can be read once only, and each importer looks at it."""
+    is_stdin = str(path) == "-"
+    if not is_stdin and (path.is_file() or path.is_dir()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "piped")
+        with sys.stdin.buffer if is_stdin else open_file(path) as stream, copy.open("wb") as out:
+            shutil.copyfileobj(stream, out)
+        yield copy

@@ -26,6 +26,11 @@ class Warnings:
 
     def __init__(self) -> None:
         self._first_place: dict[str, str] = {}
+        self._always: list[str] = []
+
+    def always(self, place: str, message: str) -> None:
+        """For what must be named however much of it there is, such as skipped files."""
+        self._always.append(f"{place}: {message}")
 
     def at(self, place: str) -> Warn:
         def warn(message: str) -> None:
@@ -35,7 +40,8 @@ class Warnings:
         return warn
 
     def __iter__(self) -> Iterator[str]:
-        return (f"{place}: {message}" for message, place in self._first_place.items())
+        yield from (f"{place}: {message}" for message, place in self._first_place.items())
+        yield from self._always
 
 
 def open_file(path: Path) -> IO[bytes]:
@@ -44,6 +50,10 @@ def open_file(path: Path) -> IO[bytes]:
     except OSError as error:
         cause = f"cannot be read ({error.strerror})"
         raise InputError(Problem(str(path), None, cause, "check the path")) from None
+
+
+def starts_as_json(head: str) -> bool:
+    return bool(_STARTS_AS_JSON.match(head)) or not head.strip()
 
 
 def read_records(
@@ -61,7 +71,7 @@ def read_records(
     with text_of(stream, source) as text:
         head = text.read(4096)
         text.seek(0)
-        if _STARTS_AS_JSON.match(head) or not head.strip():
+        if starts_as_json(head):
             records = json_records(text, source, limits)
         else:
             records = csv_records(text, source, limits, columns, required)

@@ -1,0 +1,66 @@
+"""What an importer is given, and what it may yield."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from graders.readers.records import DEFAULT_LIMITS, Record, SizeLimits
+from graders.readers.traces import open_file
+from graders.sim.files import Kind
+from graders.traces import Trace
+
+_log = logging.getLogger(__name__)
+
+
+def _logged(place: str, message: str) -> None:
+    _log.warning("%s: %s", place, message)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or a folder. It serves wherever a path does."""
+
+    path: Path
+    """For a pipe, a copy on disk."""
+    name: str = ""
+    """What a message calls it."""
+    limits: SizeLimits = DEFAULT_LIMITS
+    in_folder: bool = False
+    """It was found in a folder, among files that may be anything."""
+    defense: str | None = None
+    """What the user gave for a file that does not say."""
+    warn: Callable[[str, str], None] = _logged
+    """Takes a place and a message, such as for each part of the source that is left out."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return self.name or str(self.path)
+
+    def open(self) -> IO[bytes]:
+        return open_file(self.path)
+
+    def head(self, size: int = 4096) -> bytes:
+        """The first bytes of a file. A folder has none."""
+        if self.path.is_dir():
+            return b""
+        with self.open() as stream:
+            return stream.read(size)
+
+
+@dataclass(frozen=True)
+class SimUpload:
+    """A simulator's own file, which the service reads and keeps as it is."""
+
+    source: str
+    run: str
+    kind: Kind
+    defense: str | None
+    content: bytes
+
+
+Item = Record | Trace | dict[str, Any] | SimUpload
+"""A trace, as a `Record` where the importer knows its place in the source."""
