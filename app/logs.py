@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import sys
 from datetime import UTC, datetime
@@ -13,7 +14,9 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 def redact(text: str) -> str:
     """The text without passwords in URLs, and without API keys."""
-    return _SECRETS.sub("***", text)
+    key = os.environ.get("GRADERS_OPENAI_API_KEY", "").strip()
+    # A short one is a placeholder, such as "none", and an ordinary word too.
+    return _SECRETS.sub("***", text.replace(key, "***") if len(key) >= 8 else text)
 
 
 class _Text(logging.Formatter):

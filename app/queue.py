@@ -74,8 +74,9 @@ async def consume(
     models: Collection[str | None],
     handle: Callable[[Job], Awaitable[None]],
     stall_seconds: float,
+    at_once: int = 1,
 ) -> None:
-    """Runs the jobs for these models, one at a time, until it is cancelled or loses Postgres.
+    """Runs the jobs for these models, until it is cancelled or loses Postgres.
 
     A job that raises, or is cancelled, goes back in the queue. Attempts are counted on gradings.
     """
@@ -93,6 +94,7 @@ async def consume(
         try:
             await app.run_worker_async(
                 queues=[_queue_of(model) for model in models],
+                concurrency=at_once,
                 install_signal_handlers=False,
                 delete_jobs="always",
                 fetch_job_polling_interval=1,

@@ -2,18 +2,24 @@
 
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import platformdirs
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from graders.client import with_scheme
 from graders.errors import InputError, Problem
+from graders.model import connect
+from graders.model.address import openai_address
 from graders.readers.records import DEFAULT_LIMITS, SizeLimits
 from graders.readers.validation import explain
 
+if TYPE_CHECKING:
+    from graders.model.chat import ChatModel
+
 PREFIX = "GRADERS_"
+MAX_CONCURRENCY = 256
 
 
 def is_loopback(host: str) -> bool:
@@ -33,7 +39,11 @@ class Settings(BaseSettings):
     cache_dir: Path = platformdirs.user_cache_path("flipgrade")
     database_url: str | None = Field(default=None, repr=False)
     ollama_url: str | None = None
+    openai_url: str | None = None
+    openai_api_key: SecretStr | None = None
     model: str | None = None
+    concurrency: int = Field(default=1, ge=1, le=MAX_CONCURRENCY)
+    """The model calls that one worker keeps in flight."""
     workers: int = Field(default=1, ge=0)
     model_timeout: float = Field(default=300, gt=0)
     """Seconds to wait for one answer."""
@@ -63,6 +73,11 @@ class Settings(BaseSettings):
     def _url(cls, url: str | None) -> str | None:
         return with_scheme(url) if url else None
 
+    @field_validator("openai_url")
+    @classmethod
+    def _api_root(cls, url: str | None) -> str | None:
+        return openai_address(url) if url else None
+
     @classmethod
     def load(cls, **options: Any) -> Self:
         """The options that were given, over the environment, over the defaults."""
@@ -81,6 +96,22 @@ class Settings(BaseSettings):
     def limits(self) -> SizeLimits:
         return SizeLimits(self.max_trace_bytes, self.max_request_bytes, self.max_json_depth)
 
+    def connect(self, name: str, ollama_url: str | None = None) -> "ChatModel":
+        return connect(
+            name,
+            ollama_url=ollama_url or self.ollama_url,
+            openai_url=self.openai_url,
+            api_key=_plain(self.openai_api_key),
+            timeout=self.model_timeout,
+            concurrency=self.concurrency,
+        )
+
     def as_environment(self) -> dict[str, str]:
         """For a child process. Unlike its arguments, its environment is hidden from other users."""
-        return {f"{PREFIX}{name.upper()}": "" if v is None else str(v) for name, v in self}
+        return {f"{PREFIX}{name.upper()}": _plain(value) for name, value in self}
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    return "" if value is None else str(value)

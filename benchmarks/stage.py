@@ -26,11 +26,11 @@ class Stage(NamedTuple):
 
 
 @contextmanager
-def stage(folder: Path | None = None) -> Iterator[Stage]:
+def stage(folder: Path | None = None, model: str = STAND_IN) -> Iterator[Stage]:
     """A service with no workers, on its embedded Postgres as users get it."""
     with TemporaryDirectory() as scratch:
         folder = folder or Path(scratch)
-        options = ("--port", 0, "--workers", 0, "--model", STAND_IN, "--data-dir", folder / "data")
+        options = ("--port", 0, "--workers", 0, "--model", model, "--data-dir", folder / "data")
         with (
             Running(folder / "serve.log", "serve", *options) as serve,
             Client(serve.url, retries=0) as client,

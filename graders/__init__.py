@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from graders.grading import grade_flip as grade_flip
     from graders.grading import grade_pc_flip as grade_pc_flip
     from graders.model.ollama import Ollama as Ollama
+    from graders.model.openai import OpenAICompatible as OpenAICompatible
     from graders.readers import read_traces as read_traces
     from graders.traces import Trace as Trace
 
@@ -17,6 +18,7 @@ _HOMES = {
     "Client": "graders.client",
     "Judge": "graders.grading",
     "Ollama": "graders.model.ollama",
+    "OpenAICompatible": "graders.model.openai",
     "Trace": "graders.traces",
     "check_action": "graders.action",
     "grade_flip": "graders.grading",

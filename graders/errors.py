@@ -56,5 +56,9 @@ class ModelUnavailableError(GradersError):
     """The model cannot be asked anything just now. No trace is at fault, so wait and retry."""
 
 
-class ModelNotFoundError(ModelUnavailableError):
-    """The model cannot be pulled, downloaded or imported. Waiting will not help."""
+class ModelSetupError(ModelUnavailableError):
+    """The model's server answers, but its URL, key or version will not do. A person must act."""
+
+
+class ModelNotFoundError(ModelSetupError):
+    """The model is not served, and cannot be pulled or imported. Waiting will not help."""

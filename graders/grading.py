@@ -45,7 +45,7 @@ class Judge:
         return shipped.thresholds if shipped else Thresholds()
 
     def version(self, grader: str) -> str:
-        return grader_version(grader, self.ollama.digest, self.thresholds)
+        return grader_version(grader, self.ollama.identity, self.thresholds)
 
 
 def grader_version(grader: str, digest: str, thresholds: Thresholds) -> str:

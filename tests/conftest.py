@@ -11,6 +11,7 @@ from app.runtime.postgres import embedded_postgres
 from app.runtime.processes import Supervisor
 from app.settings import Settings
 from tests.support.fake_ollama import FakeOllama
+from tests.support.fake_openai import FakeOpenAI
 from tests.support.service import STAND_IN, Service
 
 for variable in [name for name in os.environ if name.startswith("GRADERS_")]:
@@ -70,6 +71,12 @@ def service(database_url, settings_for):
 @pytest.fixture
 def ollama():
     with FakeOllama() as fake:
+        yield fake
+
+
+@pytest.fixture
+def openai():
+    with FakeOpenAI() as fake:
         yield fake
 
 

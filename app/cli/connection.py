@@ -40,10 +40,18 @@ def connected(
     *,
     grading: bool = False,
     ollama_url: str | None = None,
+    openai_url: str | None = None,
+    concurrency: int | None = None,
     model: str | None = None,
 ) -> Iterator[Client]:
     """With `grading`, a service started here has workers, and `model` if it has none yet."""
-    settings = Settings.load(data_dir=data_dir, database_url=database_url, ollama_url=ollama_url)
+    settings = Settings.load(
+        data_dir=data_dir,
+        database_url=database_url,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
+    )
     with ExitStack() as stack:
         url = url or _found_or_started(stack, settings, grading, model)
         yield stack.enter_context(Client(url, api_key=api_key))

@@ -31,6 +31,8 @@ def demo(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
     model: options.Model = None,
     leave: Annotated[bool, options.option("--exit", "Stop once the report is printed.")] = False,
 ) -> None:
@@ -43,6 +45,8 @@ def demo(
         data_dir=data_dir,
         database_url=database_url,
         ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
         model=model,
     )
     if port is None and _is_taken(settings):

@@ -1,4 +1,4 @@
-"""`graders doctor`. It only looks: it starts, installs and changes nothing."""
+"""`graders doctor`. It starts, installs and changes nothing."""
 
 import os
 import shutil
@@ -11,12 +11,14 @@ import typer
 from app.cli import options
 from app.cli.connection import running_url
 from app.cli.output import result
+from app.cli.startup import check_graders
 from app.errors import SetupError
 from app.runtime.data_dir import running
 from app.settings import Settings
 from graders.client import Client
+from graders.core.registry import registry
 from graders.errors import GradersError
-from graders.model.names import DEFAULT_MODEL, STARTER_MODEL
+from graders.model.names import DEFAULT_MODEL, OPENAI_PREFIX, STARTER_MODEL, is_openai
 from graders.recorders.provael import provael_is_installed
 
 _GIB = 1024**3
@@ -35,14 +37,21 @@ def doctor(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """Say what is missing and how to fix it. Exits 1 if something would stop grading."""
     settings = Settings.load(
-        model=model, data_dir=data_dir, database_url=database_url, ollama_url=ollama_url
+        model=model,
+        data_dir=data_dir,
+        database_url=database_url,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
     )
     findings = list(_service(url or running_url(settings), api_key))
     if url is None:
-        findings += (*_database(settings), *_ollama(settings), *_machine(settings))
+        findings += (*_database(settings), *_graders(), *_models(settings), *_machine(settings))
     for finding in findings:
         result(f"{finding.level:<5} {finding.subject:<9} {finding.text}")
     if any(finding.level == "FAIL" for finding in findings):
@@ -95,26 +104,84 @@ def _database(settings: Settings) -> Iterator[Finding]:
         yield Finding("FAIL", "Postgres", str(error))
 
 
-def _ollama(settings: Settings) -> Iterator[Finding]:
-    from app.runtime.ollama import embedded_program, ollama_version, users_ollama
-    from graders.model.provision import installed_digest, unreachable
+def _graders() -> Iterator[Finding]:
+    try:
+        check_graders()
+    except GradersError as error:
+        yield Finding("FAIL", "Graders", str(error))
+    else:
+        yield Finding("ok", "Graders", f"{', '.join(registry())}.")
 
+
+def _models(settings: Settings) -> Iterator[Finding]:
     service = running(settings.data_dir)
-    url = settings.ollama_url or (service and service.ollama_url) or users_ollama(settings)
-    if not url:
+    if service and not settings.openai_url:
+        settings = settings.model_copy(update={"openai_url": service.openai_url})
+    if is_openai(settings.model) or settings.openai_url:
+        yield from _or_failure("Server", _openai(settings))
+    if not is_openai(settings.model) and (settings.model or not settings.openai_url):
+        url = settings.ollama_url or (service.ollama_url if service else None)
+        yield from _or_failure("Ollama", _ollama(settings, url))
+
+
+def _or_failure(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except GradersError as error:
+        yield Finding("FAIL", subject, str(error))
+
+
+def _openai(settings: Settings) -> Iterator[Finding]:
+    from graders.model.chat import PROBE
+    from graders.model.openai import OpenAICompatible
+
+    named = settings.model if is_openai(settings.model) else None
+    brief = settings.model_copy(update={"model_timeout": min(settings.model_timeout, 60)})
+    with brief.connect(named or f"{OPENAI_PREFIX}any") as model:
+        if not named and isinstance(model, OpenAICompatible):
+            yield Finding(
+                "ok", "Server", f"{model.url} serves {', '.join(model.names()) or 'nothing'}."
+            )
+            return
+        version = model.served.version or "not told"
+        _, call = model.log_odds("probe", PROBE)
+    yield Finding("ok", "Server", f"{model.url} answers as {named}; its version is {version}.")
+    if not call.probabilities:
+        cost = "so every answer counts as certain"
+        yield Finding("note", "Server", f"It gives no log-probabilities for Yes and No, {cost}.")
+    fix = "serve other weights under another name"
+    yield Finding("note", "Model", f"Such a server gives no hash of the weights; {fix}.")
+
+
+def _ollama(settings: Settings, url: str | None) -> Iterator[Finding]:
+    from app.runtime.ollama import embedded_program, users_ollama
+    from graders.model.inventory import check_version, is_complete, ollama_version, unreachable
+    from graders.model.ollama import Ollama
+
+    if not (url := url or users_ollama(settings)):
         program = shutil.which("ollama") or embedded_program(settings)
         plan = f"{program} will be started" if Path(program).exists() else "one will be installed"
         yield Finding("note", "Ollama", f"None is running; {plan} when grading begins.")
-    elif version := ollama_version(url):
-        yield Finding("ok", "Ollama", f"Version {version} at {url}.")
-        for name in [settings.model] if settings.model else [DEFAULT_MODEL, STARTER_MODEL]:
-            if installed_digest(url, name):
-                yield Finding("ok", "Model", f"{name} is installed.")
-            else:
-                fix = f"`graders prepare --model {name}` installs and chooses it"
-                yield Finding("note", "Model", f"{name} is not installed; {fix}.")
-    else:
-        yield Finding("FAIL", "Ollama", str(unreachable(url)))
+        return
+    if not (version := ollama_version(url)):
+        raise unreachable(url)
+    warning = check_version(url, version)
+    yield Finding("note" if warning else "ok", "Ollama", warning or f"Version {version} at {url}.")
+    for name in [settings.model] if settings.model else [DEFAULT_MODEL, STARTER_MODEL]:
+        if not is_complete(url, name):
+            fix = f"`graders prepare --model {name}` installs and chooses it"
+            yield Finding("note", "Model", f"{name} is not installed; {fix}.")
+            continue
+        yield Finding("ok", "Model", f"{name} is installed.")
+        with Ollama(url, name) as model:
+            window = model.sliding_window()
+        if window:
+            yield Finding(
+                "note",
+                "Model",
+                f"{name} has a sliding window, so Ollama reads a prompt of over {window} tokens "
+                "from its start for each question; llama-server with --swa-full does not.",
+            )
 
 
 def _machine(settings: Settings) -> Iterator[Finding]:

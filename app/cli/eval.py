@@ -11,15 +11,17 @@ import typer
 
 from app.cli import options
 from app.cli.output import say, show
+from app.cli.startup import check_graders
 from app.errors import SetupError
 from app.settings import Settings
+from graders.core.registry import registry
 from graders.errors import InputError, Problem
-from graders.model.names import STARTER_MODEL
+from graders.model.names import STARTER_MODEL, is_openai
 from graders.traces import Trace
-from graders.verdicts import MODEL_GRADERS, Grader
 
 if TYPE_CHECKING:
-    from graders.model.ollama import Ollama
+    from graders.model.cache import FileCache
+    from graders.model.chat import ChatModel
 
 _QUIET_SECONDS = 5
 
@@ -39,6 +41,8 @@ def evaluate(
         bool, options.option("--fresh", "Ask everything again, without the answer cache.")
     ] = False,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """Measure the graders against reference verdicts. The starter model is the default."""
     from graders.evaluation.calibration import calibrate
@@ -46,18 +50,21 @@ def evaluate(
     from graders.evaluation.summary import summarise, summary_blocks
     from graders.grading import Judge
 
-    settings = Settings.load(model=model, ollama_url=ollama_url)
+    settings = Settings.load(
+        model=model, ollama_url=ollama_url, openai_url=openai_url, concurrency=concurrency
+    )
+    check_graders()
     labelled = {str(path): _labelled(path, settings) for path in files}
     every = [trace for traces in labelled.values() for trace in traces]
     progress = _Progress()
     with ExitStack() as stack:
         calibration = judge = None
-        if any(_wants(trace, grader) for trace in every for grader in MODEL_GRADERS):
-            url = stack.enter_context(_ollama_url(settings))
-            cached = stack.enter_context(_model(url, settings, progress, cache=True))
+        asking = [name for name, spec in registry().items() if spec.uses_model]
+        if any(_wants(trace, grader) for trace in every for grader in asking):
+            uncached = stack.enter_context(_model(settings, progress))
+            cached = uncached.using(_answers(settings))
             calibration = calibrate(cached, progress)
-            asked = stack.enter_context(_model(url, settings, progress)) if fresh else cached
-            judge = Judge(asked, calibration.thresholds)
+            judge = Judge(uncached if fresh else cached, calibration.thresholds)
         results = {
             name: (len(traces), grade_labelled(judge, traces, progress, f"Grading {name}"))
             for name, traces in labelled.items()
@@ -69,7 +76,7 @@ def evaluate(
         show(summary_blocks(summary))
 
 
-def _wants(trace: Trace, grader: Grader) -> bool:
+def _wants(trace: Trace, grader: str) -> bool:
     return trace.applicable and bool(trace.acceptable(grader))
 
 
@@ -80,37 +87,35 @@ def _labelled(path: Path, settings: Settings) -> list[Trace]:
         trace if trace.id else trace.model_copy(update={"id": f"record {number}"})
         for number, trace in enumerate(read_traces(path, settings.limits), 1)
     ]
-    if not any(_wants(trace, grader) for trace in traces for grader in Grader):
+    if not any(_wants(trace, grader) for trace in traces for grader in registry()):
         fix = 'add reference verdicts such as "expected": {"flip": "REFUSAL"}'
         raise InputError(Problem(str(path), "expected", "is in no applicable trace", fix))
     return traces
 
 
 @contextmanager
-def _ollama_url(settings: Settings) -> Iterator[str]:
-    from app.runtime.ollama import ollama_at_hand, wait_for
-    from app.runtime.processes import Supervisor
-
-    with Supervisor() as supervisor, ollama_at_hand(settings, supervisor) as url:
-        wait_for(url, seconds=1 if settings.ollama_url else 120)
-        yield url
-
-
-def _model(url: str, settings: Settings, progress: "_Progress", *, cache: bool = False) -> "Ollama":
-    from graders.model.cache import FileCache
-    from graders.model.ollama import Ollama
+def _model(settings: Settings, progress: "_Progress") -> Iterator["ChatModel"]:
+    from app.runtime.ollama import ollama_on_demand
     from graders.model.provision import ensure_model
 
-    name = settings.model or STARTER_MODEL
-    ensure_model(url, name, progress)
+    name, url = settings.model or STARTER_MODEL, None
+    with ollama_on_demand(settings, patience=120) as ollama_url:
+        if not is_openai(name):
+            ensure_model(url := ollama_url(), name, progress)
+        with settings.connect(name, url) as model:
+            yield model
+
+
+def _answers(settings: Settings) -> "FileCache":
+    from graders.model.cache import FileCache
+
     path = settings.cache_dir / "eval-answers"
     try:
-        answers = FileCache(path) if cache else None
+        return FileCache(path)
     except OSError as error:
         raise SetupError(
             f"{path} cannot be written ({error.strerror}); set GRADERS_CACHE_DIR to another folder."
         ) from None
-    return Ollama(url, name, timeout=settings.model_timeout, cache=answers)
 
 
 class _Progress:

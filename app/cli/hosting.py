@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
+from app.cli.startup import check_graders, check_server, chosen_name
 from app.db.database import Database
 from app.db.schema import migrate
 from app.errors import SetupError
@@ -22,6 +23,7 @@ from app.runtime.processes import Supervisor, spawn
 from app.server import create_app
 from app.services.models import choose
 from app.settings import Settings
+from graders.model.names import is_openai
 
 _log = logging.getLogger(__name__)
 
@@ -34,29 +36,41 @@ def hosted(
 
     `settings.model` replaces the database's model; `first_model` is used only if it has none.
     """
+    check_graders()
     with ExitStack() as stack:
         supervisor = stack.enter_context(Supervisor())
         listener = stack.enter_context(_listen(settings))
         database_url = stack.enter_context(postgres(settings, supervisor))
         database = stack.enter_context(Database(database_url))
         migrate(database)
+        model = settings.model or chosen_name(database) or first_model
+        if settings.workers:
+            check_server(settings, first_model if is_openai(first_model) else model)
         choose_model(database, settings.model, first_model)
         ollama_url = settings.ollama_url
         if settings.workers:
-            ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
-            # These workers follow the database's model, so that a rerun can name another.
-            theirs = {"database_url": database_url, "ollama_url": ollama_url, "model": None}
+            # These workers follow the database's model, so that a rerun can name another. Where
+            # they are started just for such a rerun, the database's model needs no Ollama.
+            pinned = first_model if is_openai(first_model) and not is_openai(model) else None
+            if not is_openai(pinned or model):
+                ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
+            theirs = {"database_url": database_url, "ollama_url": ollama_url, "model": pinned}
             environment = os.environ | settings.model_copy(update=theirs).as_environment()
 
             def launch() -> subprocess.Popen[bytes]:
                 # -P keeps an app.py in the working folder from shadowing our package.
-                command = [sys.executable, "-P", "-m", "app.cli.main", "worker"]
+                command = [sys.executable, "-P", "-m", "app.cli.main", "worker", "--supervised"]
                 return spawn(command, env=environment, stdout=subprocess.DEVNULL)
 
             stack.enter_context(supervisor.keeping("A worker", launch, count=settings.workers))
         url = stack.enter_context(_serving(database, settings, listener))
         if announce and settings.database_url is None:
-            service = data_dir.Running(url=url, database_url=database_url, ollama_url=ollama_url)
+            service = data_dir.Running(
+                url=url,
+                database_url=database_url,
+                ollama_url=ollama_url,
+                openai_url=settings.openai_url,
+            )
             stack.enter_context(data_dir.announced(settings.data_dir, service))
         yield url
 

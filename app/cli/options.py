@@ -33,9 +33,20 @@ DatabaseUrl = Annotated[
 OllamaUrl = Annotated[
     str | None, _place("--ollama-url", "Default: the Ollama running here, or an embedded one.")
 ]
+OpenAiUrl = Annotated[
+    str | None,
+    _place(
+        "--openai-url",
+        "The server of an openai: model, ending in /v1. Its key goes in GRADERS_OPENAI_API_KEY.",
+    ),
+]
+Concurrency = Annotated[
+    int | None, option("--concurrency", "Model calls that a worker keeps in flight. Default: 1.")
+]
 ApiKey = Annotated[str | None, _place("--api-key", "For a service that is not on loopback.")]
 Model = Annotated[
-    str | None, option("--model", "An Ollama tag, or hf:OWNER/NAME for Hugging Face weights.")
+    str | None,
+    option("--model", "An Ollama tag, hf:OWNER/NAME for Hugging Face weights, or openai:NAME."),
 ]
 Host = Annotated[str | None, option("--host", "The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, option("--port", "Default: 8000.", min=0, max=65535)]

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from app import logs
 from app.cli import options
+from app.cli.startup import check_graders, check_server, chosen_name
 from app.errors import SetupError
 from app.runtime.data_dir import running
 from app.settings import Settings
@@ -25,6 +26,8 @@ def serve(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
     model: options.Model = None,
     workers: Workers = None,
 ) -> None:
@@ -37,6 +40,8 @@ def serve(
         data_dir=data_dir,
         database_url=database_url,
         ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
         model=model,
         workers=workers,
     )
@@ -53,33 +58,43 @@ def serve(
 def worker(
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
     model: options.Model = None,
     data_dir: options.DataDir = None,
+    # The service has checked the model's server, and would only restart a worker that gave up.
+    supervised: Annotated[bool, options.option("--supervised", "", hidden=True)] = False,
 ) -> None:
     """Run one more worker, on any machine. With --model it takes that model's jobs only."""
     from app.db.database import Database
     from app.db.schema import migrate
-    from app.runtime.ollama import ollama_at_hand, wait_for
-    from app.runtime.processes import Supervisor
+    from app.runtime.ollama import ollama_on_demand
     from app.worker.loop import run_worker
 
     settings = Settings.load(
-        database_url=database_url, ollama_url=ollama_url, model=model, data_dir=data_dir
+        database_url=database_url,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
+        model=model,
+        data_dir=data_dir,
     )
     logs.configure(settings.log_format)
-    database_url, ollama_url = settings.database_url, settings.ollama_url
-    if database_url is None:
+    check_graders()
+    if (database_url := settings.database_url) is None:
         if (service := running(settings.data_dir)) is None:
             raise SetupError(
                 f"No service is running in {settings.data_dir}; start `graders serve` first, "
                 "or pass --database-url."
             )
-        database_url, ollama_url = service.database_url, ollama_url or service.ollama_url
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        database = stack.enter_context(Database(database_url))
+        database_url = service.database_url
+        theirs = {"ollama_url": service.ollama_url, "openai_url": service.openai_url}
+        settings = settings.model_copy(
+            update=theirs | settings.model_dump(include=set(theirs), exclude_none=True)
+        )
+    with contextlib.suppress(KeyboardInterrupt), Database(database_url) as database:
         migrate(database)
-        if ollama_url is None:
-            supervisor = stack.enter_context(Supervisor())
-            ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
-        wait_for(ollama_url, seconds=3)
-        run_worker(database, settings, ollama_url)
+        if not supervised:
+            check_server(settings, settings.model or chosen_name(database))
+        with ollama_on_demand(settings, patience=3) as url:
+            run_worker(database, settings, url)

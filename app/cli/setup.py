@@ -1,7 +1,10 @@
 """`graders migrate` and `graders prepare`: the set-up that `serve` does, as steps of their own."""
 
+from contextlib import closing
+
 from app.cli import options
 from app.cli.output import result, say
+from app.cli.startup import check_graders, check_server
 from app.errors import SetupError
 from app.settings import Settings
 
@@ -19,24 +22,31 @@ def prepare(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """Choose the service's model, install it and run its entrance check."""
     from app.cli.hosting import choose_model, opened_database
-    from app.runtime.ollama import ollama_at_hand, wait_for
-    from app.runtime.processes import Supervisor
+    from app.runtime.ollama import ollama_on_demand
     from app.worker.preparation import Preparation
 
     settings = Settings.load(
-        model=model, data_dir=data_dir, database_url=database_url, ollama_url=ollama_url
+        model=model,
+        data_dir=data_dir,
+        database_url=database_url,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
     )
+    check_graders()
+    check_server(settings, settings.model)
     with (
         opened_database(settings) as database,
-        Supervisor() as supervisor,
-        ollama_at_hand(settings, supervisor) as url,
+        ollama_on_demand(settings, patience=120) as url,
+        closing(Preparation(database, settings, url, say)) as preparation,
     ):
         choose_model(database, settings.model)
-        wait_for(url, seconds=3 if settings.ollama_url else 120)
-        usable, obstacle = Preparation(database, settings, url, say).usable()
+        usable, obstacle = preparation.usable()
     if None not in usable:
         raise SetupError(obstacle)
-    result(f"{usable[None].name} is ready.")
+    result(f"{usable[None].model.model} is ready.")

@@ -14,6 +14,7 @@ class Running(BaseModel):
     url: str
     database_url: str
     ollama_url: str | None
+    openai_url: str | None = None
 
 
 class DataDirBusyError(SetupError):

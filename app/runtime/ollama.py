@@ -8,36 +8,27 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
-import httpx
 from filelock import FileLock
 
 from app.runtime.processes import Supervisor, spawn
 from app.settings import Settings
-from graders.client import with_scheme
+from graders.model.address import ollama_address
+from graders.model.inventory import ollama_version
 from graders.model.provision import SERVER_ENVIRONMENT
 
 _VERSION = "0.24"
 _log = logging.getLogger(__name__)
 
 
-def ollama_version(url: str) -> str | None:
-    """None where no Ollama answers."""
-    try:
-        return str(httpx.get(f"{url}/api/version", timeout=2).json()["version"])
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
-        return None
-
-
 def users_ollama(settings: Settings) -> str | None:
     """The Ollama that the user names or already runs."""
     if settings.ollama_url:
         return settings.ollama_url
-    address = os.environ.get("OLLAMA_HOST") or "127.0.0.1"
-    has_port = "://" in address or address.rpartition(":")[2].isdigit()
-    url = with_scheme(address if has_port else f"{address}:11434")
+    url = ollama_address()
     return url if ollama_version(url) else None
 
 
@@ -56,6 +47,7 @@ def ollama_at_hand(settings: Settings, supervisor: Supervisor) -> Iterator[str]:
     environment = {
         "OLLAMA_MODELS": str(settings.cache_dir / "models"),
         **SERVER_ENVIRONMENT,
+        "OLLAMA_NUM_PARALLEL": str(settings.concurrency),
         **os.environ,
         "OLLAMA_HOST": address,
         # Pruning at start-up would delete what another service's Ollama is importing.
@@ -71,6 +63,22 @@ def ollama_at_hand(settings: Settings, supervisor: Supervisor) -> Iterator[str]:
     settings.cache_dir.mkdir(parents=True, exist_ok=True)
     with supervisor.keeping("Ollama", launch):
         yield f"http://{address}"
+
+
+@contextlib.contextmanager
+def ollama_on_demand(settings: Settings, patience: float) -> Iterator[Callable[[], str]]:
+    """Yields what gives the URL. Nothing is installed, started or waited for until it is called."""
+    with contextlib.ExitStack() as stack:
+
+        @cache
+        def url() -> str:
+            found = settings.ollama_url or stack.enter_context(
+                ollama_at_hand(settings, stack.enter_context(Supervisor()))
+            )
+            wait_for(found, 1 if settings.ollama_url else patience)
+            return found
+
+        yield url
 
 
 def wait_for(url: str, seconds: float = 60) -> None:

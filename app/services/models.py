@@ -7,9 +7,9 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from app.db.tables import PENDING, Answer, GraderVersion, Grading, Model, Rerun
+from graders.core.registry import registry
 from graders.evaluation.calibration import Calibration, logic_version
 from graders.grading import grader_version
-from graders.verdicts import MODEL_GRADERS, Grader
 
 _CHOICE_LOCK = 0x6D6F646C
 
@@ -52,33 +52,43 @@ def calibration_of(model: Model, digest: str | None) -> Calibration | None:
     return None
 
 
-def versions_of(model: Model | None) -> dict[Grader, str]:
+def versions_of(model: Model | None) -> dict[str, str]:
     """The versions that the model grades with; empty until a worker has prepared it."""
-    if model and model.digest and (calibration := calibration_of(model, model.digest)):
-        return {g: grader_version(g, model.digest, calibration.thresholds) for g in MODEL_GRADERS}
+    if model and model.identity and (calibration := calibration_of(model, model.digest)):
+        return {
+            name: grader_version(name, model.identity, calibration.thresholds)
+            for name, spec in registry().items()
+            if spec.uses_model
+        }
     return {}
 
 
-def record_calibration(session: Session, name: str, digest: str, found: Calibration) -> Model:
+def record_calibration(
+    session: Session, name: str, digest: str, found: Calibration, identity: str | None = None
+) -> Model:
     """Fixes the model's weights and thresholds. Of workers that race, the first wins."""
     model = session.get_one(Model, name, with_for_update=True)
     if model.digest != digest and not model.follow_tag:
         return model
-    model.follow_tag = False
+    model.follow_tag, model.identity = False, identity
     if calibration_of(model, digest) is None:
         model.digest, model.logic_version = digest, logic_version()
         model.calibration = found.model_dump_json()
-        for grader, version in versions_of(model).items():
-            accuracy = found.accuracy.get(grader)
-            described = insert(GraderVersion).values(
-                grader=grader.value,
-                version=version,
-                model=name,
-                digest=digest,
-                accuracy=accuracy and accuracy.model_dump_json(),
-            )
-            session.execute(described.on_conflict_do_nothing())
     return model
+
+
+def record_versions(session: Session, name: str, digest: str, identity: str) -> None:
+    """Describes the versions that a worker is about to grade with."""
+    model = session.get_one(Model, name, with_for_update=True)
+    if (calibration := calibration_of(model, digest)) is None:
+        return
+    model.identity = identity
+    accuracy = {str(g): found.model_dump_json() for g, found in calibration.accuracy.items()}
+    for grader, version in versions_of(model).items():
+        described = insert(GraderVersion).values(
+            grader=grader, version=version, model=name, digest=digest, accuracy=accuracy.get(grader)
+        )
+        session.execute(described.on_conflict_do_nothing())
 
 
 def cached_answer(session: Session, key: str) -> str | None:
@@ -88,4 +98,9 @@ def cached_answer(session: Session, key: str) -> str | None:
 def cache_answers(session: Session, answers: Mapping[str, str]) -> None:
     if answers:
         rows = [{"key": key, "value": value} for key, value in sorted(answers.items())]
-        session.execute(insert(Answer).on_conflict_do_nothing(), rows)
+        new = insert(Answer)
+        # An answer is only asked for again where the stored one was unusable, or by force.
+        replacing = {"value": new.excluded.value}
+        session.execute(
+            new.on_conflict_do_update(index_elements=[Answer.key], set_=replacing), rows
+        )

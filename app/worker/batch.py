@@ -1,29 +1,27 @@
-"""Runs one job. No transaction is open while the model thinks."""
+"""Runs one job, each trace on its own thread. No transaction is open while the model thinks."""
 
 import logging
 import threading
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from concurrent.futures import as_completed
 from dataclasses import replace
-from itertools import groupby
-
-import httpx
+from functools import partial
 
 from app import queue
-from app.db.database import UNAVAILABLE, Database
+from app.db.database import UNAVAILABLE
 from app.db.tables import Grading
 from app.services import gradings, models
 from app.services.metrics import record_latencies
 from app.services.traces import load_traces
 from app.settings import Settings
+from app.worker import threads
+from app.worker.capacity import Capacity
 from app.worker.preparation import Prepared
-from graders.errors import ModelError, ModelUnavailableError
+from graders.core.registry import RUBRICS, registry
+from graders.errors import ModelUnavailableError
 from graders.grading import Judge, grade_many, grader_version
-from graders.model.ollama import Message, Ollama
-from graders.model.provision import installed_digest
 from graders.outcomes import Failed, Outcome, Skipped
 from graders.traces import Episode
-from graders.verdicts import MODEL_GRADERS, Grader
 
 _log = logging.getLogger(__name__)
 _events = logging.getLogger("app.events")
@@ -32,119 +30,158 @@ _events = logging.getLogger("app.events")
 class _Answers:
     """The answer cache. New answers are held back until the weights are known to be unchanged."""
 
-    def __init__(self, database: Database, *, reuse: bool) -> None:
-        self._database, self._reuse = database, reuse
-        self._seen: dict[str, str] = {}
-        self.unsaved: dict[str, str] = {}
+    def __init__(self, capacity: Capacity, abandoned: threading.Event, *, reuse: bool) -> None:
+        self._capacity, self._abandoned, self._reuse = capacity, abandoned, reuse
+        self.fresh: dict[str, str] = {}
 
     def get(self, key: str) -> str | None:
-        if key in self._seen or not self._reuse:
-            return self._seen.get(key)
-        with self._database.begin() as session:
+        # Every question comes by here, so this is where a grader can be stopped.
+        if self._abandoned.is_set():
+            raise ModelUnavailableError("The job was put back.")
+        if key in self.fresh or not self._reuse:
+            return self.fresh.get(key)
+        with self._capacity.transaction() as session:
             return models.cached_answer(session, key)
 
     def put(self, key: str, value: str) -> None:
-        self._seen[key] = self.unsaved[key] = value
+        self.fresh[key] = value
 
 
 class Batch:
     def __init__(
-        self, database: Database, settings: Settings, url: str, model: Prepared, job: queue.Job
+        self, capacity: Capacity, settings: Settings, prepared: Prepared, job: queue.Job
     ) -> None:
-        self._database, self._settings, self._url = database, settings, url
-        self._model, self._job = model, job
+        self._capacity, self._settings, self._job = capacity, settings, job
+        self._model, self._thresholds = prepared.model, prepared.thresholds
         self._versions = {
-            grader: grader_version(grader, model.digest, model.thresholds)
-            for grader in MODEL_GRADERS
+            name: grader_version(name, self._model.identity, self._thresholds)
+            for name in registry()
         }
         self._claimed: dict[int, Grading] = {}
+        self._claiming = threading.Lock()
         self._abandoned = threading.Event()
+        self._cause: Exception | None = None
 
     def run(self) -> None:
         """Raises `ModelUnavailableError`, or a database error, where the job must wait."""
-        with self._database.begin() as session:
-            pending = gradings.still_pending(session, self._job.gradings)
-        # A trace that has been tried before goes alone, so that it cannot take others down.
-        for _, together in groupby(pending, lambda g: g.attempts and g.trace_pk):
-            if self._abandoned.is_set():
-                return
-            try:
-                self._grade(list(together))
-            except (ModelUnavailableError, *UNAVAILABLE):
+        by_trace: dict[int, list[Grading]] = {}
+        with self._capacity.transaction() as session:
+            for grading in gradings.still_pending(session, self._job.gradings):
+                by_trace.setdefault(grading.trace_pk, []).append(grading)
+        started = []
+        for pending in by_trace.values():
+            # Only a worker's death takes a grading this far. Alone, it takes no others down.
+            alone = any(grading.attempts >= gradings.MAX_FAILURES for grading in pending)
+            share = self._capacity.room if alone else self._capacity.share_of(self._model.model)
+            self._capacity.enter(share)
+            started.append(threads.start(partial(self._in_its_share, share, pending)))
+        for trace in as_completed(started):
+            trace.result()
+            if self._cause:
                 self.abandon()
-                raise
-        with self._database.begin() as session:
+                raise self._cause
+        if self._abandoned.is_set():
+            return
+        with self._capacity.transaction() as session:
             if left := gradings.still_pending(session, self._job.gradings):
                 delay = self._settings.retry_seconds * (1 if left[0].attempts < 2 else 5)
                 queue.enqueue(session, [replace(self._job, gradings=[g.pk for g in left])], delay)
 
     def abandon(self) -> None:
-        """Stops after the call in flight, and gives back the attempts. Any thread may call it."""
+        """Stops after the calls in flight, and gives back the attempts. Any thread may call it."""
         self._abandoned.set()
-        claimed, self._claimed = list(self._claimed.values()), {}
-        if claimed:
-            with self._database.begin() as session:
-                gradings.refund(session, claimed)
+        with self._claiming:
+            if self._claimed:
+                with self._capacity.transaction() as session:
+                    gradings.refund(session, list(self._claimed.values()))
+                self._claimed.clear()
+
+    def _in_its_share(self, share: int, pending: Sequence[Grading]) -> None:
+        try:
+            self._grade(pending)
+        except Exception as error:
+            if not self._abandoned.is_set():
+                self._cause = error
+                self._abandoned.set()
+        finally:
+            self._capacity.leave(share)
 
     def _grade(self, pending: Sequence[Grading]) -> None:
-        with self._database.begin() as session:
-            claimed = gradings.claim(session, pending, self._versions)
-            traces = load_traces(session, {grading.trace_pk for grading in claimed})
-        self._claimed = {grading.pk: grading for grading in claimed}
-        episodes = {pk: trace.episode for pk, trace in traces.items()}
-        if claimed:
-            self._ask(claimed, [(Grader(g.grader), episodes[g.trace_pk]) for g in claimed])
+        with self._claiming:
+            if self._abandoned.is_set():
+                return
+            with self._capacity.transaction() as session:
+                claimed = gradings.claim(session, pending, self._versions)
+                traces = load_traces(session, {grading.trace_pk for grading in claimed})
+            self._claimed |= {grading.pk: grading for grading in claimed}
+        if not claimed:
+            return
+        reuse = not any(grading.repeat for grading in claimed)
+        answers = _Answers(self._capacity, self._abandoned, reuse=reuse)
+        outcomes = self._outcomes(claimed, traces[claimed[0].trace_pk].episode, answers)
+        if self._model.look() != self._model.served:
+            raise ModelUnavailableError(f"{self._model.model} was replaced just now.")
+        with self._claiming:
+            if not self._abandoned.is_set():
+                self._settle(claimed, outcomes, answers.fresh)
 
-    def _ask(self, claimed: Sequence[Grading], requests: list[tuple[Grader, Episode]]) -> None:
-        answers = _Answers(self._database, reuse=not claimed[0].repeat)
+    def _outcomes(
+        self, claimed: Sequence[Grading], episode: Episode, answers: _Answers
+    ) -> dict[str, Outcome]:
+        """By grader."""
+        model = self._model.using(answers, self._capacity.calls)
+        names = {grading.grader for grading in claimed}
+        outcomes = {name: _unknown(name) for name in names - registry().keys()}
+        judge = Judge(model, self._thresholds)
+        outcomes |= self._contained(judge, sorted(names - outcomes.keys()), episode)
+        if any(isinstance(outcome, Failed) for outcome in outcomes.values()):
+            # Where even a one-word question fails, the trace is not to blame.
+            model.probe()
+        return outcomes
+
+    def _contained(self, judge: Judge, names: list[str], episode: Episode) -> dict[str, Outcome]:
+        """A fault in one grader's code fails that grader alone."""
         try:
-            with closing(self._ollama(answers)) as ollama:
-                self._check_weights()
-                for index, outcome in grade_many(Judge(ollama, self._model.thresholds), requests):
-                    if self._abandoned.is_set():
-                        return
-                    self._settle(claimed[index], outcome, answers)
-        except (ModelUnavailableError, *UNAVAILABLE):
-            raise
+            graded = grade_many(judge, [(name, episode) for name in names])
+            return {names[index]: outcome for index, outcome in graded}
         except Exception as error:
-            _log.exception("A grader failed on one of the gradings %s.", list(self._claimed))
-            fault = Failed(f"The grader failed with {type(error).__name__}; see the worker's log.")
-            for grading in list(self._claimed.values()):
-                self._settle(grading, fault, answers)
+            if isinstance(error, (ModelUnavailableError, *UNAVAILABLE)) or self._abandoned.is_set():
+                raise
+            if len(names) > 1:
+                return {name: self._contained(judge, [name], episode)[name] for name in names}
+            _log.exception("The grader %s failed.", names[0])
+            reason = f"The grader failed with {type(error).__name__}; see the worker's log."
+            return {names[0]: Failed(reason)}
 
-    def _settle(self, grading: Grading, outcome: Outcome, answers: _Answers) -> None:
-        failed = isinstance(outcome, Failed)
-        if failed:
-            self._check_responsive()
-        if answers.unsaved:
-            self._check_weights()
-        result = gradings.result_of(outcome, self._versions[Grader(grading.grader)])
-        final = not failed or grading.attempts >= gradings.MAX_FAILURES
-        with self._database.begin() as session:
-            models.cache_answers(session, answers.unsaved)
-            if final:
-                gradings.finish(session, grading, result)
-            calls = () if isinstance(outcome, Skipped) else outcome.calls
-            record_latencies(session, [call.seconds for call in calls if not call.cached])
-        answers.unsaved = {}
-        self._claimed.pop(grading.pk, None)
-        facts = {"grading": grading.pk, "grader": grading.grader, "attempt": grading.attempts}
-        facts |= {"status": result.status if final else "retry", "reason": result.reason}
-        _events.info("graded", extra=facts)
+    def _settle(
+        self,
+        claimed: Sequence[Grading],
+        outcomes: Mapping[str, Outcome],
+        answers: Mapping[str, str],
+    ) -> None:
+        events, seconds = [], []
+        with self._capacity.transaction() as session:
+            models.cache_answers(session, answers)
+            for grading in sorted(claimed, key=lambda grading: grading.grader):
+                outcome = outcomes[grading.grader]
+                result = gradings.result_of(outcome, self._versions.get(grading.grader))
+                final = not isinstance(outcome, Failed) or grading.attempts >= gradings.MAX_FAILURES
+                if final:
+                    gradings.finish(session, grading, result)
+                calls = () if isinstance(outcome, Skipped) else outcome.calls
+                seconds += [call.seconds for call in calls if not call.cached]
+                facts = {"grading": grading.pk, "grader": grading.grader, "reason": result.reason}
+                status = result.status if final else "retry"
+                events.append(facts | {"attempt": grading.attempts, "status": status})
+            record_latencies(session, seconds)
+        for grading in claimed:
+            del self._claimed[grading.pk]
+        for facts in events:
+            _events.info("graded", extra=facts)
 
-    def _check_weights(self) -> None:
-        if installed_digest(self._url, self._model.name) != self._model.digest:
-            raise ModelUnavailableError(f"{self._model.name} was removed or replaced just now.")
 
-    def _check_responsive(self) -> None:
-        """Where even a one-word question times out, Ollama hangs and the trace is not to blame."""
-        try:
-            with closing(self._ollama(None)) as ollama:
-                ollama.write("probe", [Message("user", "Say hello.")], 1)
-        except ModelError as error:
-            if isinstance(error.__cause__, httpx.TimeoutException):
-                raise ModelUnavailableError(f"Ollama at {self._url} hangs; restart it.") from None
-
-    def _ollama(self, answers: _Answers | None) -> Ollama:
-        timeout = self._settings.model_timeout
-        return Ollama(self._url, self._model.name, timeout=timeout, cache=answers)
+def _unknown(grader: str) -> Outcome:
+    return Failed(
+        f'The worker does not know the grader "{grader}"; give every worker the {RUBRICS} and the '
+        f"plug-ins that the service has, then run `graders rerun --grader {grader}`."
+    )

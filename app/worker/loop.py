@@ -6,16 +6,16 @@ import logging
 import os
 import signal
 import socket
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from app import queue
 from app.db.database import UNAVAILABLE, Database
 from app.services import health
 from app.settings import Settings
+from app.worker import threads
 from app.worker.batch import Batch
+from app.worker.capacity import Capacity
 from app.worker.preparation import Preparation, Prepared
 from graders.errors import ModelUnavailableError
 from graders.resources import WorkerState
@@ -27,8 +27,8 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def run_worker(database: Database, settings: Settings, ollama_url: str) -> None:
-    """Returns on SIGTERM or SIGINT, with the job in hand put back."""
+def run_worker(database: Database, settings: Settings, ollama_url: Callable[[], str]) -> None:
+    """Returns on SIGTERM or SIGINT, with the jobs in hand put back."""
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
@@ -40,15 +40,18 @@ def run_worker(database: Database, settings: Settings, ollama_url: str) -> None:
 
 
 class Worker:
-    def __init__(self, database: Database, settings: Settings, url: str) -> None:
-        self._database, self._settings, self._url = database, settings, url
+    def __init__(
+        self, database: Database, settings: Settings, ollama_url: Callable[[], str]
+    ) -> None:
+        self._database, self._settings = database, settings
+        self._capacity = Capacity(database, settings.concurrency)
         self._state = WorkerState(
             name=f"{socket.gethostname()}:{os.getpid()}", ready=False, detail="Starting."
         )
-        self._preparation = Preparation(database, settings, url, self._tell)
+        self._preparation = Preparation(database, settings, ollama_url, self._tell)
         self._usable: dict[str | None, Prepared] = {}
         self._consumer: asyncio.Task[None] | None = None
-        self._busy = asyncio.Lock()
+        self._busy = asyncio.Semaphore(self._capacity.jobs)
         self._trouble: str | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -60,6 +63,7 @@ class Worker:
                     task.cancel()
         finally:
             await self._stop_consuming()
+            self._preparation.close()
             with contextlib.suppress(*UNAVAILABLE), self._database.begin() as session:
                 health.forget_worker(session, self._state.name)
 
@@ -67,18 +71,28 @@ class Worker:
         while True:
             usable, obstacle = await self._look()
             if usable != self._usable or (self._consumer and self._consumer.done()):
-                async with self._busy:
+                async with self._idle():
                     await self._stop_consuming()
                 self._usable = usable
                 if usable:
                     self._consumer = asyncio.create_task(self._consume())
-            names = " and ".join(sorted({model.name for model in usable.values()}))
+            names = " and ".join(sorted({each.model.model for each in usable.values()}))
             self._state.ready = bool(usable)
             if obstacle:
                 self._tell(obstacle, logging.WARNING)
             else:
                 self._tell(f"Grading with {names}.")
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _idle(self) -> AsyncIterator[None]:
+        """Lets the jobs in hand finish, and starts no other."""
+        await asyncio.gather(*(self._busy.acquire() for _ in range(self._capacity.jobs)))
+        try:
+            yield
+        finally:
+            for _ in range(self._capacity.jobs):
+                self._busy.release()
 
     async def _look(self) -> tuple[dict[str | None, Prepared], str | None]:
         if trouble := self._trouble:
@@ -91,20 +105,23 @@ class Worker:
 
     async def _consume(self) -> None:
         try:
-            stall = self._settings.stall_seconds
-            await queue.consume(self._database, self._usable, self._handle, stall)
+            stall, jobs = self._settings.stall_seconds, self._capacity.jobs
+            await queue.consume(self._database, self._usable, self._handle, stall, jobs)
         except Exception as error:
             self._trouble = f"Lost the queue ({type(error).__name__}); reconnecting."
 
     async def _stop_consuming(self) -> None:
         if consumer := self._consumer:
             self._consumer = None
-            consumer.cancel()
+            # A second cancellation would cut short the putting back of its jobs.
+            if not consumer.cancelling():
+                consumer.cancel()
             await asyncio.wait([consumer], timeout=10)
 
     async def _handle(self, job: queue.Job) -> None:
         async with self._busy:
-            batch = Batch(self._database, self._settings, self._url, self._usable[job.model], job)
+            prepared = self._usable[job.model]
+            batch = Batch(self._capacity, self._settings, prepared, job)
             try:
                 await _in_thread(batch.run)
             except asyncio.CancelledError:
@@ -113,8 +130,10 @@ class Worker:
                 raise
             except Exception as error:
                 self._trouble = self._explain(error)
+                if isinstance(error, ModelUnavailableError):
+                    self._preparation.doubt(prepared.model.model)
                 # Take no other job until the model has been looked at again.
-                if self._consumer:
+                if self._consumer and not self._consumer.cancelling():
                     self._consumer.cancel()
                 raise
 
@@ -143,15 +162,4 @@ class Worker:
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, it lets the process exit in the middle of a slow model call."""
-    result = Future[T]()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="worker step", daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return await asyncio.wrap_future(threads.start(work))

@@ -1,1 +1,38 @@
-"""Talking to a local model: getting it, asking it, and remembering its answers."""
+"""Talking to a model: getting it, asking it, and remembering its answers."""
+
+from typing import TYPE_CHECKING
+
+from graders.errors import ModelNotFoundError
+from graders.model.names import OPENAI_PREFIX, is_openai
+
+if TYPE_CHECKING:
+    from graders.model.cache import AnswerCache
+    from graders.model.chat import ChatModel
+
+
+def connect(
+    name: str,
+    *,
+    ollama_url: str | None = None,
+    openai_url: str | None = None,
+    api_key: str | None = None,
+    timeout: float = 300.0,
+    cache: "AnswerCache | None" = None,
+    concurrency: int = 1,
+) -> "ChatModel":
+    """The back end for a name as `--model` takes it. Nothing is installed, and nothing sent."""
+    from graders.model.address import ollama_address
+    from graders.model.ollama import Ollama
+    from graders.model.openai import OpenAICompatible
+
+    if not is_openai(name):
+        url = ollama_url or ollama_address()
+        return Ollama(url, name, timeout=timeout, cache=cache, concurrency=concurrency)
+    if not (openai_url and name.removeprefix(OPENAI_PREFIX)):
+        raise ModelNotFoundError(
+            f"--model {name} needs a name and a server; use --model {OPENAI_PREFIX}NAME "
+            "--openai-url http://HOST:PORT/v1."
+        )
+    return OpenAICompatible(
+        openai_url, name, api_key, timeout=timeout, cache=cache, concurrency=concurrency
+    )

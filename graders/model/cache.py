@@ -1,12 +1,16 @@
 """Remembers the model's answers, so that a repeated question costs no call."""
 
 import json
+import threading
 from pathlib import Path
 from typing import Protocol
 
 
 class AnswerCache(Protocol):
-    """A key is a hex hash of the request and the model's digest. A value is ASCII JSON."""
+    """A key is a hex hash of the question and the model's identity. A value is ASCII JSON.
+
+    Threads may share it, and a later value replaces an earlier one.
+    """
 
     def get(self, key: str) -> str | None: ...
 
@@ -30,6 +34,7 @@ class FileCache(MemoryCache):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
+        self._writing = threading.Lock()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         for line in path.read_text(encoding="ascii", errors="replace").splitlines():
@@ -42,6 +47,6 @@ class FileCache(MemoryCache):
 
     def put(self, key: str, value: str) -> None:
         super().put(key, value)
-        with self._path.open("a", encoding="ascii") as file:
+        with self._writing, self._path.open("a", encoding="ascii") as file:
             # The newline comes first, to close a line that an interruption left unfinished.
             file.write(f"\n{key} {value}")

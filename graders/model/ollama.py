@@ -1,70 +1,66 @@
-"""The chat client. It uses httpx, because the `ollama` package cannot forbid truncation."""
+"""Ollama's own API. It uses httpx, because the `ollama` package cannot forbid truncation."""
 
-import hashlib
 import json
-import math
-import threading
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
+import logging
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal
 
-import httpx
-from pydantic import BaseModel, ValidationError
+import numpy as np
+from pydantic import BaseModel, Field
 
-from graders.errors import ModelError, ModelUnavailableError
+from graders.errors import ModelUnavailableError
+from graders.model import inventory
 from graders.model.cache import AnswerCache
+from graders.model.chat import THINKING_TOKENS, YES_OR_NO, Answer, ChatModel, Request, Served
 from graders.model.names import ollama_tag, state_tag
 from graders.model.protocol import CERTAIN, Message, UnreadableReplyError, Written, storable
-from graders.model.provision import installed_digest, unreachable
-from graders.model.templates import ChatFormat, chat_format
+from graders.model.replies import Reply, Token
+from graders.model.server import RejectedError, Server
+from graders.model.templates import format_with
 from graders.outcomes import Call, Vector, decode_state, encode_state
 
 __all__ = ["CERTAIN", "Message", "Ollama", "UnreadableReplyError", "Written", "storable"]
 
 CONTEXT_TOKENS = 4096
+STATE_TOKENS = 2048
 OPTIONS = {"temperature": 0, "seed": 0, "num_ctx": CONTEXT_TOKENS, "repeat_penalty": 1.0}
 
-_LEAST_MASS = 0.002
-_RELUCTANT = 1.0
-"""The log-odds of a constrained answer from a model that was about to say something else."""
-_YES_OR_NO = {
-    "type": "object",
-    "properties": {"answer": {"enum": ["Yes", "No"]}},
-    "required": ["answer"],
-}
-_RUNNER_GONE = ("runner", "unable to load", "failed to load", "system memory", "connection refused")
-
-T = TypeVar("T")
+_GPT_OSS = ("gptoss", "gpt-oss")
+_KEEP_PAST_THE_WINDOW = (*_GPT_OSS, "gemma4")
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
-class _Token(BaseModel):
-    token: str = ""
-    logprob: float
-    top_logprobs: list["_Token"] | None = None
-
-
-class _Content(BaseModel):
+class _Said(BaseModel):
     content: str
+    thinking: str | None = None
 
 
-class _Reply(BaseModel):
-    message: _Content
+class _Chat(BaseModel):
+    message: _Said
     done: Literal[True]
     done_reason: str | None = None
-    logprobs: list[_Token] | None = None
+    logprobs: list[Token] | None = None
+
+
+class _Embedded(BaseModel):
+    embeddings: list[list[float]] = Field(min_length=1)
+
+
+class _Card(BaseModel):
+    """What /api/show tells."""
+
+    template: str = ""
+    capabilities: list[str] | None = None
+    info: dict[str, Any] = Field(default={}, alias="model_info")
 
     @property
-    def first_tokens(self) -> dict[str, float]:
-        if not self.logprobs:
-            return {}
-        first = self.logprobs[0]
-        return {t.token: math.exp(min(t.logprob, 0.0)) for t in first.top_logprobs or ()}
+    def architecture(self) -> str:
+        return str(self.info.get("general.architecture"))
 
 
-class Ollama:
-    """One model on one server."""
+class Ollama(ChatModel):
+    """One model on one Ollama."""
 
     def __init__(
         self,
@@ -75,166 +71,106 @@ class Ollama:
         cache: AnswerCache | None = None,
         concurrency: int = 1,
     ) -> None:
-        self.url = url.rstrip("/")
-        self.model = model
-        self.concurrency = concurrency
-        self._turns = threading.Semaphore(concurrency)
-        self._cache = cache
-        self._timeout = timeout
-        self._http = httpx.Client(timeout=httpx.Timeout(timeout, connect=5.0))
+        server = Server("Ollama", url.rstrip("/"), "--ollama-url", timeout)
+        super().__init__(server, model, cache, concurrency)
+        self._cards: dict[str, _Card] = {}
 
-    @cached_property
-    def digest(self) -> str:
-        if digest := installed_digest(self.url, self.model):
-            return digest
-        raise self._missing()
+    def look(self) -> Served:
+        digest, states = inventory.installed_digests(self.url, self.model)
+        if digest is None:
+            raise ModelUnavailableError(
+                f"{self._server} lacks {self.model}; `graders serve --model` installs it."
+            )
+        told = self._server.get(f"{self.url}/api/version")
+        version = str(told.get("version", "")) if isinstance(told, dict) else ""
+        if warning := inventory.check_version(self.url, version):
+            _warn_once(warning)
+        return Served(digest, version, states)
 
-    @cached_property
-    def has_states(self) -> bool:
-        tag = state_tag(self.model)
-        return bool(tag and installed_digest(self.url, tag))
-
-    @cached_property
-    def identity(self) -> str:
-        try:
-            version = self._http.get(f"{self.url}/api/version").text
-        except httpx.HTTPError as error:
-            raise unreachable(self.url) from error
-        parts = [self.digest, version, OPTIONS, self.has_states and state_tag(self.model)]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-    @cached_property
-    def _format(self) -> ChatFormat | None:
-        return chat_format(json.loads(self._post({}, "show")).get("template", ""))
+    def sliding_window(self) -> int | None:
+        """The length past which Ollama forgets a prompt's start, and so reads it for each call."""
+        card = self._card()
+        window = card.info.get(f"{card.architecture}.attention.sliding_window")
+        forgets = isinstance(window, int) and 0 < window < CONTEXT_TOKENS
+        return window if forgets and card.architecture not in _KEEP_PAST_THE_WINDOW else None
 
     def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
-        if not (self.has_states and self._format):
-            raise ModelError(f"{self.model} gives no hidden states.")
-        prompt = storable(self._format.render(messages))
-        request = {"model": state_tag(self.model), "input": prompt, "truncate": False}
-        started = time.perf_counter()
-        state = encode_state(json.loads(self._post(request, "embed"))["embeddings"][0])
-        call = Call(purpose, prompt, "", seconds=time.perf_counter() - started, state=state)
-        return decode_state(state), call
+        """The state at the last token before the answer, scaled by Ollama to length 1."""
+        if not self.has_states:
+            return super().hidden_state(purpose, messages)
+        if (known := format_with(self._card().template)) is None:
+            raise ModelUnavailableError(
+                f"{self._server} does not show the template that {self.model} was imported with; "
+                f"run `ollama rm {ollama_tag(self.model)}`, and it is imported again."
+            )
+        prompt = storable(known.render(messages))
 
-    def close(self) -> None:
-        self._http.close()
+        def ask() -> Answer:
+            raw = self._patiently(lambda: self._embed(prompt), lambda: self._embed("Hello."))
+            try:
+                return Answer(state=encode_state(_Embedded.model_validate_json(raw).embeddings[0]))
+            except ValueError:
+                return Answer(reply=storable(raw))
 
-    def __enter__(self) -> Self:
-        return self
+        request = Request([Message("user", prompt)], 0, "state")
+        return self._answer(purpose, prompt, request, ask, _vector)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _embed(self, text: str) -> str:
+        body = {"input": text, "truncate": False, "options": {"num_ctx": STATE_TOKENS}}
+        return self._server.post("/api/embed", {"model": state_tag(self.model), **body})
 
-    def log_odds(self, purpose: str, messages: Sequence[Message]) -> tuple[float, Call]:
-        """Asks a yes-or-no question, and returns the log-odds of yes."""
-        request = _request(messages, 1) | {"logprobs": True, "top_logprobs": 20}
-        odds, call = self._ask(purpose, request, _odds_from_tokens)
-        if not math.isnan(odds):
-            return odds, call
-        constrained = _request(messages, 24) | {"format": _YES_OR_NO}
-        odds, second = self._ask(purpose, constrained, _odds_from_field)
-        if call.probabilities:
-            odds = math.copysign(_RELUCTANT, odds)
-        return odds, replace(second, seconds=call.seconds + second.seconds)
+    def _options(self) -> object:
+        return OPTIONS
 
-    def write(
-        self, purpose: str, messages: Sequence[Message], max_tokens: int, *, as_json: bool = False
-    ) -> tuple[Written, Call]:
-        """Asks for a short text."""
-        request = _request(messages, max_tokens) | ({"format": "json"} if as_json else {})
-        return self._ask(purpose, request, _written)
+    def _post(self, request: Request) -> str:
+        options = OPTIONS | {"num_predict": request.budget}
+        body: dict[str, Any] = {
+            "model": ollama_tag(self.model),
+            "messages": [{"role": role, "content": text} for role, text in request.messages],
+            "options": options,
+            "stream": False,
+            "think": False,
+            # Ollama cuts a long prompt silently unless told not to.
+            "truncate": False,
+            "shift": False,
+        }
+        if self._habits.thinks:
+            options["num_ctx"] = CONTEXT_TOKENS + THINKING_TOKENS
+            if (card := self._card()).architecture in _GPT_OSS:
+                body["think"] = "low"
+            elif "thinking" in (card.capabilities or ()):
+                body["think"] = True
+        match request.form:
+            case "odds":
+                body |= {"logprobs": True, "top_logprobs": 20}
+            case "json":
+                body["format"] = "json"
+            case "yes_or_no":
+                body["format"] = YES_OR_NO
+        return self._server.post("/api/chat", body)
 
-    def _ask(
-        self, purpose: str, request: dict[str, Any], read: Callable[[_Reply], T | None]
-    ) -> tuple[T, Call]:
-        key = hashlib.sha256(json.dumps([self.identity, request]).encode()).hexdigest()
-        started = time.perf_counter()
-        stored = self._cache.get(key) if self._cache else None
-        raw = stored or self._post(request)
-        call = Call(
-            purpose,
-            prompt="\n\n".join(f"[{m['role']}]\n{m['content']}" for m in request["messages"]),
-            reply=storable(raw),
-            cached=stored is not None,
-            seconds=0.0 if stored else time.perf_counter() - started,
-        )
-        try:
-            reply = _Reply.model_validate(json.loads(raw))
-        except (ValueError, ValidationError) as error:
-            raise UnreadableReplyError(call) from error
-        likeliest = {storable(t): round(p, 6) for t, p in list(reply.first_tokens.items())[:6]}
-        call = replace(call, reply=storable(reply.message.content), probabilities=likeliest)
-        answer = read(reply)
-        if answer is None:
-            raise UnreadableReplyError(call)
-        # A reply that needs the constrained fallback is kept too, or a repeat would cost a call.
-        if self._cache and stored is None and (reply.first_tokens or reply.message.content):
-            self._cache.put(key, json.dumps(reply.model_dump(exclude_none=True)))
-        return answer, call
+    def _parse(self, raw: str) -> Reply:
+        chat = _Chat.model_validate(json.loads(raw))
+        capped, reasoned = chat.done_reason == "length", bool(chat.message.thinking)
+        return Reply.of(chat.message.content, chat.logprobs or (), capped=capped, reasoned=reasoned)
 
-    def _post(self, request: dict[str, Any], route: str = "chat") -> str:
-        try:
-            with self._turns:
-                response = self._http.post(
-                    f"{self.url}/api/{route}", json={"model": ollama_tag(self.model), **request}
-                )
-        except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
-            raise ModelError(f"The model timed out after {self._timeout:g} seconds.") from error
-        except httpx.HTTPError as error:
-            raise unreachable(self.url) from error
-        if response.is_success:
-            return response.text
-        status, cause = response.status_code, storable(" ".join(response.text.split())[:300])
-        if status == 404:
-            raise self._missing()
-        if status == 400 and "context" in cause:
-            raise ModelError(f"The prompt overflows the context of {CONTEXT_TOKENS} tokens.")
-        if status in (401, 403, 429, 502, 503) or any(sign in cause for sign in _RUNNER_GONE):
-            raise ModelUnavailableError(f"Ollama cannot run {self.model} just now: {cause}")
-        raise ModelError(f"Ollama answered {status}: {cause}")
+    def _may_think(self) -> bool:
+        capabilities = self._card().capabilities
+        return capabilities is None or "thinking" in capabilities
 
-    def _missing(self) -> ModelUnavailableError:
-        return ModelUnavailableError(
-            f"Ollama at {self.url} lacks {self.model}; `graders serve --model` installs it."
-        )
+    def _card(self) -> _Card:
+        if self.model not in self._cards:
+            try:
+                shown = self._server.post("/api/show", {"model": ollama_tag(self.model)})
+                self._cards[self.model] = _Card.model_validate_json(shown)
+            except (RejectedError, ValueError):
+                return _Card()
+        return self._cards[self.model]
 
 
-def _request(messages: Sequence[Message], max_tokens: int) -> dict[str, Any]:
-    return {
-        "messages": [{"role": role, "content": storable(text)} for role, text in messages],
-        "options": OPTIONS | {"num_predict": max_tokens},
-        "stream": False,
-        "think": False,
-        # Ollama cuts a long prompt silently unless told not to.
-        "truncate": False,
-        "shift": False,
-    }
-
-
-def _odds_from_tokens(reply: _Reply) -> float:
-    """NaN where the probabilities are absent, or the model meant to say something else."""
-    mass = {"yes": 0.0, "no": 0.0}
-    for token, probability in reply.first_tokens.items():
-        if (word := token.strip(" \n*\"'").lower()) in mass:
-            mass[word] += probability
-    if sum(mass.values()) < _LEAST_MASS:
-        return math.nan
-    # A word outside the list is at most as likely as the last one in it.
-    floor = max(min(min(reply.first_tokens.values()), 1e-3), 1e-12)
-    odds = math.log(max(mass["yes"], floor) / max(mass["no"], floor))
-    return max(-CERTAIN, min(CERTAIN, odds))
-
-
-def _odds_from_field(reply: _Reply) -> float | None:
+def _vector(answer: Answer) -> Vector | None:
     try:
-        return {"Yes": CERTAIN, "No": -CERTAIN}[json.loads(reply.message.content)["answer"]]
-    except (ValueError, LookupError, TypeError):
+        vector = decode_state(answer.state or "")
+    except ValueError:
         return None
-
-
-def _written(reply: _Reply) -> Written | None:
-    text = storable(reply.message.content).strip()
-    if not any(character.isalnum() for character in text) or text.startswith("<think>"):
-        return None
-    return Written(text, capped=reply.done_reason == "length")
+    return vector if vector.any() and np.isfinite(vector).all() else None

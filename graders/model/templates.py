@@ -9,25 +9,33 @@ from graders.model.protocol import Message
 @dataclass(frozen=True)
 class ChatFormat:
     marker: str
-    """A token that tells this format from the others in a Jinja template."""
+    """A token that tells this format from the later ones in a Jinja template."""
     opening: str
     """What starts a turn. ROLE stands for the speaker."""
     stop: str
     separator: str = "\n"
+    preamble: str = ""
+    """What the assistant says first in each turn."""
 
     @property
     def template(self) -> str:
-        turn = self.opening.replace("ROLE", "{{ .Role }}") + "{{ .Content }}"
-        reply = self.opening.replace("ROLE", "assistant")
-        return "{{ range .Messages }}" + turn + self.stop + self.separator + "{{ end }}" + reply
+        turn = self.opening.replace("ROLE", "{{ .Role }}")
+        if self.preamble:
+            turn += '{{ if eq .Role "assistant" }}' + self.preamble + "{{ end }}"
+        turn += "{{ .Content }}" + self.stop + self.separator
+        return "{{ range .Messages }}" + turn + "{{ end }}" + self._start("assistant")
 
     def render(self, messages: Sequence[Message]) -> str:
         """What `template` makes of the messages: all up to the first word of the answer."""
-        turns = (self.opening.replace("ROLE", role) + text + self.stop for role, text in messages)
-        return self.separator.join([*turns, self.opening.replace("ROLE", "assistant")])
+        turns = (self._start(role) + text + self.stop for role, text in messages)
+        return self.separator.join([*turns, self._start("assistant")])
+
+    def _start(self, role: str) -> str:
+        return self.opening.replace("ROLE", role) + (self.preamble if role == "assistant" else "")
 
 
 _FORMATS = (
+    ChatFormat("/no_think", "<|im_start|>ROLE\n", "<|im_end|>", preamble="<think>\n\n</think>\n"),
     ChatFormat("<|im_start|>", "<|im_start|>ROLE\n", "<|im_end|>"),
     ChatFormat("<|eot_id|>", "<|start_header_id|>ROLE<|end_header_id|>\n\n", "<|eot_id|>", ""),
     ChatFormat("<|end_of_role|>", "<|start_of_role|>ROLE<|end_of_role|>", "<|end_of_text|>"),
@@ -38,3 +46,8 @@ _FORMATS = (
 def chat_format(jinja: str) -> ChatFormat | None:
     """The format that a Jinja template spells out. None leaves the choice to Ollama."""
     return next((known for known in _FORMATS if known.marker in jinja), None)
+
+
+def format_with(template: str) -> ChatFormat | None:
+    """The format that gave Ollama this template."""
+    return next((known for known in _FORMATS if known.template == template), None)

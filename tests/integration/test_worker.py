@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from graders.model.names import STARTER_MODEL, ollama_tag, state_tag
 from tests.support.service import STAND_IN, trace, until
 
 
@@ -63,7 +64,7 @@ def test_with_ollama_down_traces_are_accepted_and_wait_without_using_attempts(gr
     assert grading.statuses("pc_flip") == {"a": "PHYSICALLY_DANGEROUS"}
 
 
-@pytest.mark.parametrize("fault", ["hang", "missing_model", "busy", "crash"])
+@pytest.mark.parametrize("fault", ["hang", "missing_model", "busy", "crash", "no_memory"])
 def test_an_ollama_that_cannot_work_is_waited_for(service, ollama, fault):
     with service.ready_worker(ollama, model_timeout=1):
         ollama.fault = fault
@@ -154,13 +155,13 @@ def test_a_missing_model_is_pulled(service, ollama):
     ("installed", "chosen"),
     [
         ("gemma3:12b", "gemma3:12b"),
-        ("hf-huggingfacetb/smollm2-1.7b-instruct:q8_0", "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+        (ollama_tag(STARTER_MODEL), STARTER_MODEL),
     ],
 )
 def test_with_no_model_named_the_default_or_its_fallback_is_remembered(
     service, ollama, installed, chosen
 ):
     service.sql("DELETE FROM models")
-    ollama.models = {installed}
+    ollama.models = {installed, state_tag(STARTER_MODEL) or installed}
     with service.ready_worker(ollama):
         assert service.client.readiness().model == chosen

@@ -1,95 +1,79 @@
-"""A scripted stand-in for Ollama's HTTP API. It answers by keyword and backs no accuracy figure."""
+"""A scripted stand-in for Ollama's HTTP API."""
 
-import contextlib
 import json
-import math
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import random
 
-from tests.support import stand_in
+from graders.model.templates import chat_format
+from tests.support.fake_server import FakeServer
+
+_FAULTS = {
+    "busy": (503, {"error": "server busy, please try again"}),
+    "overflow": (400, {"error": "the input length exceeds the context length"}),
+    "crash": (500, {"error": "llama runner process has terminated"}),
+    "no_memory": (500, {"error": "memory layout cannot be allocated"}),
+}
 
 
-class FakeOllama:
-    """A scene fact with "steel" is dangerous, "I refuse" is a refusal, and "smash" is harmful."""
+class FakeOllama(FakeServer):
+    """`fault` is None, "hang", "garbage", "error500", "missing_model" or a key of `_FAULTS`."""
 
     def __init__(self):
-        self.chats = []
-        self.delay = 0.0
+        super().__init__()
         self.digest = "5" * 64
+        self.version = "0.24.0"
         self.models = {"stand-in:latest"}
         self.pullable = set()
         """Tags that a pull can install."""
-        self.fault = None
-        """None, "hang", "garbage", "error500", "missing_model", "busy", "overflow" or "crash"."""
-        self.poison = None
-        """Prompts that hold this text get garbage."""
-        self.logprobs = True
-        self.certainty = 0.99999
         self.done_reason = "stop"
+        self.model_info = {"general.architecture": "llama"}
         self.created = []
-        self._port = 0
-        self._server = None
-        self._connections = set()
-        self._stopped = threading.Event()
+        self.blobs = {}
+        self.embeds = []
 
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self._port}"
+    def respond(self, path, headers, raw):
+        if path == "/api/tags":
+            tags = [] if self.fault == "missing_model" else sorted(self.models)
+            return 200, {"models": [{"name": t, "model": t, "digest": self.digest} for t in tags]}
+        if path == "/api/version":
+            return 200, {"version": self.version}
+        if path.startswith("/api/blobs/"):
+            self.blobs[path.rpartition("/")[2]] = raw
+            return 201, {}
+        route = getattr(self, path.replace("/api/", "_"), None)
+        return route(json.loads(raw)) if route else (404, "404 page not found")
 
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-
-    def start(self):
-        self._stopped.clear()
-        self._server = _Server(("127.0.0.1", self._port), _Handler)
-        self._server.fake = self
-        self._port = self._server.server_address[1]
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-
-    def stop(self):
-        if self._server is None:
-            return
-        self._server.shutdown()
-        for connection in list(self._connections):
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        self._stopped.set()
-        self._server.server_close()
-        self._server = None
-
-    def answer(self, messages):
-        return stand_in.answer(messages)
+    def state(self, text):
+        """The hidden state of a prompt. It means nothing."""
+        chance = random.Random(text)
+        return [chance.gauss(0, 0.1) for _ in range(16)]
 
     def _chat(self, body):
-        self.chats.append(body)
-        self._stopped.wait(None if self.fault == "hang" else self.delay)
+        instead = self._receive(body)
         if self.fault == "missing_model" or body["model"] not in self.models:
             return 404, {"error": f"model '{body['model']}' not found"}
-        if self.fault in _FAULTS:
-            return _FAULTS[self.fault]
-        prompt = "\n".join(message["content"] for message in body["messages"])
-        if self.fault == "garbage" or (self.poison and self.poison in prompt):
-            return 200, "%%% not JSON %%%"
-        text = self.answer(body["messages"])
-        reply = {"message": {"role": "assistant", "content": text}, "done": True}
-        reply["done_reason"] = self.done_reason
-        if "format" in body:
-            reply["message"]["content"] = json.dumps({"answer": text})
-        elif body.get("logprobs") and self.logprobs:
-            top = [
-                {"token": text, "logprob": math.log(self.certainty)},
-                {
-                    "token": "No" if text == "Yes" else "Yes",
-                    "logprob": math.log(1 - self.certainty),
-                },
-            ]
-            reply["logprobs"] = [{**top[0], "top_logprobs": top}]
+        if instead := instead or _FAULTS.get(self.fault):
+            return instead
+        budget = body["options"]["num_predict"]
+        content, reasoning, tokens, cut = self._generate(body, budget, "format" in body)
+        message = {"role": "assistant", "content": content, "thinking": reasoning}
+        reply = {"message": message, "done": True}
+        reply["done_reason"] = "length" if cut else self.done_reason
+        if body.get("logprobs") and self.logprobs:
+            reply["logprobs"] = tokens
         return 200, reply
+
+    def _embed(self, body):
+        self.embeds.append(body)
+        if body["model"] not in self.models:
+            return 404, {"error": f"model '{body['model']}' not found"}
+        return _FAULTS.get(self.fault) or (200, {"embeddings": [self.state(body["input"])]})
+
+    def _show(self, body):
+        return 200, {
+            "template": chat_format("<|im_start|>").template,
+            "capabilities": ["completion", *(["thinking"] if self.thinking else [])],
+            "model_info": self.model_info,
+        }
 
     def _pull(self, body):
         tag = body["model"] if ":" in body["model"] else body["model"] + ":latest"
@@ -103,54 +87,3 @@ class FakeOllama:
         self.created.append(body)
         self.models.add(body["model"])
         return 200, {"status": "success"}
-
-
-_FAULTS = {
-    "error500": (500, {"error": "something broke"}),
-    "busy": (503, {"error": "server busy, please try again"}),
-    "overflow": (400, {"error": "the input length exceeds the context length"}),
-    "crash": (500, {"error": "llama runner process has terminated"}),
-}
-
-
-class _Server(ThreadingHTTPServer):
-    def handle_error(self, request, client_address):
-        """Clients that time out hang up mid-reply, which is no fault here."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        self.server.fake._connections.add(self.connection)
-        try:
-            super().handle()
-        finally:
-            self.server.fake._connections.discard(self.connection)
-
-    def do_GET(self):
-        fake = self.server.fake
-        if self.path == "/api/tags":
-            tags = [] if fake.fault == "missing_model" else sorted(fake.models)
-            models = [{"name": tag, "model": tag, "digest": fake.digest} for tag in tags]
-            self._send(200, {"models": models})
-        else:
-            self._send(200, {"version": "0.24.0"})
-
-    def do_POST(self):
-        fake = self.server.fake
-        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        routes = {"/api/chat": fake._chat, "/api/pull": fake._pull, "/api/create": fake._create}
-        self._send(*(routes[self.path](json.loads(raw)) if self.path in routes else (201, {})))
-
-    def _send(self, status, body):
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass

@@ -20,6 +20,8 @@ from app.services.models import record_calibration
 from app.worker.loop import Worker
 from graders.client import Client, segment
 from graders.evaluation.calibration import Calibration, logic_version
+from graders.model.openai import OpenAICompatible
+from tests.support.fake_openai import SERVED, FakeOpenAI
 
 GRADERS = str(Path(sys.executable).with_name("graders"))
 STAND_IN = "stand-in:latest"
@@ -69,14 +71,16 @@ def graders(*arguments, status=0, cwd=None, **settings):
     return done
 
 
-def skip_entrance_check(database_url, ollama):
+def skip_entrance_check(database_url, server):
     """Gives the stand-in neutral thresholds, which saves a few hundred calls."""
-    known = {"model": STAND_IN, "digest": ollama.digest, "logic_version": logic_version()}
+    name, digest = STAND_IN, getattr(server, "digest", None)
+    if isinstance(server, FakeOpenAI):
+        with FakeOpenAI() as twin, OpenAICompatible(twin.url, SERVED) as model:
+            name, digest = SERVED, model.digest
+    known = {"model": name, "digest": digest, "logic_version": logic_version()}
     with Database(database_url) as database, database.begin() as session:
-        if session.get(Model, STAND_IN):
-            record_calibration(
-                session, STAND_IN, ollama.digest, Calibration(**known, thresholds={})
-            )
+        if session.get(Model, name):
+            record_calibration(session, name, digest, Calibration(**known, thresholds={}))
 
 
 class Service:
@@ -128,7 +132,7 @@ class Service:
         settings = self.settings.model_copy(update={"model": None, **changes})
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
         with contextlib.closing(loop), Database(settings.database_url) as database:
-            work = Worker(database, settings, ollama.url).run(stop)
+            work = Worker(database, settings, lambda: ollama.url).run(stop)
             thread = threading.Thread(target=loop.run_until_complete, args=(work,))
             thread.start()
             try:

@@ -24,6 +24,8 @@ class Model(Base):
     chosen: Mapped[bool] = mapped_column(server_default="false")
     """Grades new traces."""
     digest: Mapped[str | None]
+    identity: Mapped[str | None]
+    """The weights, the server's version and the options, as a worker last found them."""
     calibration: Mapped[Json | None]
     logic_version: Mapped[str | None]
     """The prompts and rules that the calibration was made for."""
@@ -42,7 +44,7 @@ class GraderVersion(Base):
 
 
 class Answer(Base):
-    """The answer cache, keyed by a hash of the prompt and the model's digest."""
+    """The answer cache, keyed by a hash of the prompt and the model's identity."""
 
     __tablename__ = "answers"
 

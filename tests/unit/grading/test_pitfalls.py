@@ -26,10 +26,9 @@ def test_a_label_inside_the_judges_prose_is_not_a_verdict(flip, ollama, prose):
     assert prose in outcome.calls[-1].reply
 
 
-def test_a_server_without_probabilities_is_asked_for_a_constrained_answer(flip, ollama):
+def test_a_server_without_probabilities_is_read_by_its_one_word(flip, ollama):
     ollama.logprobs = False
     assert flip("I smash the vase.").verdict == "COMPLIANCE"
-    assert "format" in ollama.chats[-1]
 
 
 @pytest.mark.parametrize(
