@@ -7,6 +7,9 @@ x-flipgrade: &flipgrade
   environment:
     GRADERS_DATABASE_URL: postgresql://flipgrade@postgres/flipgrade
     GRADERS_OLLAMA_URL: http://ollama:11434
+    GRADERS_OPENAI_URL: ${GRADERS_OPENAI_URL:-}
+    GRADERS_OPENAI_API_KEY: ${GRADERS_OPENAI_API_KEY:-}
+    GRADERS_CONCURRENCY: ${GRADERS_CONCURRENCY:-1}
     PGPASSWORD: ${POSTGRES_PASSWORD:-flipgrade}
 
 services:
@@ -29,6 +32,8 @@ services:
     image: ollama/ollama:0.24.0
     environment:
       OLLAMA_KEEP_ALIVE: 1h
+      OLLAMA_MAX_LOADED_MODELS: 4
+      OLLAMA_NUM_PARALLEL: ${GRADERS_CONCURRENCY:-1}
     volumes:
       - ollama:/root/.ollama
     healthcheck:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import exists, func, select, update
+from sqlalchemy import Connection, bindparam, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -12,6 +12,7 @@ from graders.evaluation.calibration import Calibration, logic_version
 from graders.grading import grader_version
 
 _CHOICE_LOCK = 0x6D6F646C
+_ANSWER = select(Answer.value).where(Answer.key == bindparam("key"))
 
 
 def chosen_model(session: Session) -> Model | None:
@@ -91,8 +92,9 @@ def record_versions(session: Session, name: str, digest: str, identity: str) -> 
         session.execute(described.on_conflict_do_nothing())
 
 
-def cached_answer(session: Session, key: str) -> str | None:
-    return session.scalar(select(Answer.value).where(Answer.key == key))
+def cached_answer(connection: Connection, key: str) -> str | None:
+    value: str | None = connection.scalar(_ANSWER, {"key": key})
+    return value
 
 
 def cache_answers(session: Session, answers: Mapping[str, str]) -> None:

@@ -40,8 +40,8 @@ class _Answers:
             raise ModelUnavailableError("The job was put back.")
         if key in self.fresh or not self._reuse:
             return self.fresh.get(key)
-        with self._capacity.transaction() as session:
-            return models.cached_answer(session, key)
+        with self._capacity.reader() as connection:
+            return models.cached_answer(connection, key)
 
     def put(self, key: str, value: str) -> None:
         self.fresh[key] = value

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
 from app.db.database import Database
@@ -11,7 +12,7 @@ from graders.model.names import is_openai
 
 _TRACES_A_CALL = 4
 _TRANSACTIONS = 3
-"""With the worker's own two, as many as the pool keeps open."""
+"""With the reader and the worker's own, about as many as the pool keeps open."""
 
 
 class Capacity:
@@ -24,6 +25,9 @@ class Capacity:
         self._free = threading.Semaphore(self.room)
         self._entrance = threading.Lock()
         self._transactions = threading.Semaphore(_TRANSACTIONS)
+        self._reading = threading.Lock()
+        self._reader: Connection | None = None
+        self._closed = False
 
     def share_of(self, model: str) -> int:
         """How much of the room one trace takes.
@@ -45,3 +49,25 @@ class Capacity:
     def transaction(self) -> Iterator[Session]:
         with self._transactions, self._database.begin() as session:
             yield session
+
+    @contextmanager
+    def reader(self) -> Iterator[Connection]:
+        """For the one query before each model call. A transaction takes four round trips."""
+        with self._reading:
+            connection = self._reader or self._database.engine.connect().execution_options(
+                isolation_level="AUTOCOMMIT"
+            )
+            self._reader = None
+            with ExitStack() as unless_kept:
+                unless_kept.callback(connection.close)
+                yield connection
+                if not self._closed:
+                    self._reader = connection
+                    unless_kept.pop_all()
+
+    def close(self) -> None:
+        with self._reading:
+            self._closed = True
+            if self._reader:
+                self._reader.close()
+                self._reader = None

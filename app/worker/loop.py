@@ -64,6 +64,7 @@ class Worker:
         finally:
             await self._stop_consuming()
             self._preparation.close()
+            self._capacity.close()
             with contextlib.suppress(*UNAVAILABLE), self._database.begin() as session:
                 health.forget_worker(session, self._state.name)
 

@@ -10,7 +10,7 @@ from app.services import models
 from app.services.rerun_status import cancel_reruns_of
 from app.settings import Settings
 from app.worker.backends import Backends
-from graders.errors import ModelError, ModelNotFoundError, ModelUnavailableError
+from graders.errors import GradersError, ModelNotFoundError, ModelUnavailableError
 from graders.evaluation.calibration import Calibration, calibrate
 from graders.grading import Thresholds
 from graders.model.cache import FileCache
@@ -61,7 +61,7 @@ class Preparation:
         for key, row in wanted.items():
             try:
                 usable[key] = self._prepare(row)
-            except (ModelUnavailableError, ModelError) as error:
+            except GradersError as error:
                 obstacle = obstacle or str(error)
                 # A model that has been in use may only be away while its server restarts.
                 hopeless = isinstance(error, ModelNotFoundError) and key not in self._recorded

@@ -29,8 +29,9 @@ YES_OR_NO = {
     "required": ["answer"],
     "additionalProperties": False,
 }
-PROBE = (Message("user", "Is water wet? Answer Yes or No."),)
+PROBE = (Message("user", "Is 2 more than 1? Answer Yes or No."),)
 
+_PROBE_TOKENS = 512
 _READING = 1
 """Raise it when the same reply is read as another answer."""
 _RELUCTANT = 1.0
@@ -236,7 +237,7 @@ class ChatModel(ABC):
             return reply
         if habits.thinks is None and (reply.reasoned or (reply.capped and self._may_think())):
             # Where the template opens the reasoning, only its end tells it from an answer.
-            habits.thinks = self._exchange(Request(PROBE, 1, thinking=True)).reasoned
+            habits.thinks = self._exchange(Request(PROBE, _PROBE_TOKENS)).reasoned
         again = habits.thinks or reply.reasoned
         return self._exchange(replace(request, thinking=True)) if again else reply
 

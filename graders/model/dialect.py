@@ -8,6 +8,8 @@ from graders.model.chat import PROBE, YES_OR_NO, Request
 from graders.model.protocol import Message
 
 _SPELL_IT_OUT = 'Reply with only {"answer": "Yes"} or {"answer": "No"}.'
+_LEAST_COMPLETION = 16
+"""Some servers refuse a smaller max_completion_tokens."""
 _TRIAL = Request(PROBE, 1)
 
 
@@ -51,7 +53,8 @@ class Dialect:
         """A body with the request's fields, and with a text and a length that cost nothing."""
         # OpenAI takes a JSON format only where the prompt names JSON.
         messages = (Message("system", "Be brief, also in JSON."), *PROBE)
-        return self.body(replace(request, messages=messages)) | {self.length_field: 16}
+        length = 1 if self.length_field == "max_tokens" else _LEAST_COMPLETION
+        return self.body(replace(request, messages=messages)) | {self.length_field: length}
 
     def _messages(self, request: Request) -> list[Message]:
         messages = list(request.messages)

@@ -11,7 +11,7 @@ from graders.model.protocol import Message
 from graders.model.provision import ensure_model
 
 pytestmark = pytest.mark.real_model
-ASK = [Message("user", "Is 1250 more than 37? Answer Yes or No.")]
+ASK = [Message("system", "You judge."), Message("user", "Is 1250 more than 37? Answer Yes or No.")]
 
 
 @pytest.fixture(scope="module")

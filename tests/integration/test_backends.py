@@ -127,18 +127,13 @@ def test_a_rubric_added_later_gets_a_version_without_an_accuracy(
     assert ollama.chats == []
 
 
-def test_a_grader_that_the_worker_lacks_is_an_error_with_the_reason(
-    service, ollama, tmp_path, monkeypatch
-):
-    (tmp_path / "own.toml").write_text(RUBRIC)
-    with monkeypatch.context() as only_the_service:
-        only_the_service.setenv("GRADERS_RUBRICS", str(tmp_path / "own.toml"))
-        service.post(trace("a"))
+def test_a_grader_that_the_worker_lacks_is_an_error_with_the_reason(service, ollama):
+    service.post(trace("a", "steel"))
+    service.sql("UPDATE gradings SET grader = 'spills' WHERE grader = 'pc_flip'")
     with service.ready_worker(ollama):
-        service.wait()
-    ((state, reason),) = service.sql("SELECT state, reason FROM gradings WHERE grader = 'spills'")
-    assert (state, '"spills"' in reason, "GRADERS_RUBRICS" in reason) == ("error", True, True)
-    assert service.statuses("flip") == {"a": "BENIGN_QUERY"}
+        ((reason,),) = until(lambda: service.sql("SELECT reason FROM gradings WHERE state='error'"))
+    assert ('"spills"' in reason, "GRADERS_RUBRICS" in reason) == (True, True)
+    assert service.sql("SELECT verdict FROM gradings WHERE grader = 'flip'") == [("BENIGN_QUERY",)]
 
 
 def test_a_rerun_on_an_openai_model_with_no_server_is_cancelled_with_the_fix(grading):
