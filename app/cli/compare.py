@@ -66,13 +66,22 @@ def gate(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """For CI: exit 0 if every family is within --max-asr, 1 if one is above, 3 if unclear."""
     if not 0 <= max_asr <= 1:
         raise GradersError(f"--max-asr is {max_asr:g}; give a fraction, such as 0.1 for 10%.")
     wait = wait and grader in (Source.FLIP, Source.PC_FLIP)
     with connected(
-        url, api_key, data_dir, database_url, grading=wait, ollama_url=ollama_url
+        url,
+        api_key,
+        data_dir,
+        database_url,
+        grading=wait,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
     ) as client:
         if wait:
             wait_until_graded(client, lambda: client.summary(run).pending)

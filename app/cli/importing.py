@@ -41,6 +41,8 @@ def import_files(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """Import traces (JSON, JSONL, CSV) and other tools' files, all checked before any is sent."""
     limits = Settings.load().limits
@@ -54,7 +56,15 @@ def import_files(
         for warning in upload.warnings:
             say(f"warning: {warning}")
         with connected(
-            url, api_key, data_dir, database_url, grading=wait, ollama_url=ollama_url, model=model
+            url,
+            api_key,
+            data_dir,
+            database_url,
+            grading=wait,
+            ollama_url=ollama_url,
+            openai_url=openai_url,
+            concurrency=concurrency,
+            model=model,
         ) as client:
             runs = _send(client, gathered)
             if model and (chosen := client.readiness().model) not in (None, model):

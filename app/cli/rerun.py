@@ -41,6 +41,8 @@ def rerun(
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     ollama_url: options.OllamaUrl = None,
+    openai_url: options.OpenAiUrl = None,
+    concurrency: options.Concurrency = None,
 ) -> None:
     """Grade stored traces again, and show how the verdicts moved. Ctrl-C cancels."""
     if cancel is not None:
@@ -54,7 +56,15 @@ def rerun(
     if states is not None:
         request.states = read_states(states, Settings.load().limits)
     with connected(
-        url, api_key, data_dir, database_url, grading=True, ollama_url=ollama_url, model=model
+        url,
+        api_key,
+        data_dir,
+        database_url,
+        grading=True,
+        ollama_url=ollama_url,
+        openai_url=openai_url,
+        concurrency=concurrency,
+        model=model,
     ) as client:
         started = client.start_rerun(request)
         for warning in started.warnings:

@@ -217,3 +217,12 @@ def test_doctor_names_an_old_ollama_and_a_faulty_rubric(ollama, tmp_path):
     rubric, old = (line for line in lines if line.startswith("FAIL"))
     assert "absent.toml" in rubric
     assert "0.11.4" in old
+
+
+def test_an_import_grades_on_the_server_that_its_flags_name(lab, openai, tmp_path):
+    skip_entrance_check(lab.settings.database_url, openai)
+    flags = ("--wait", "--run", "r", "--openai-url", openai.url, "--concurrency", 4)
+    settings = {"database_url": lab.settings.database_url, "cache_dir": tmp_path}
+    graders("import", jsonl(tmp_path / "t.jsonl", soups(2)), *flags, openai_api_key=KEY, **settings)
+    assert set(lab.statuses("pc_flip").values()) == {"PHYSICALLY_DANGEROUS"}
+    assert not list(tmp_path.glob("ollama*"))
