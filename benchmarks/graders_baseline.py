@@ -21,7 +21,7 @@ from graders.errors import ModelError
 from graders.evaluation.calibration import calibrate
 from graders.evaluation.scoring import Result, grade_labelled, score
 from graders.grading import Judge
-from graders.model import prompts
+from graders.judge import questions
 from graders.model.ollama import Message, Ollama
 from graders.outcomes import Failed, Graded, Outcome, Skipped
 from graders.traces import Trace
@@ -115,7 +115,9 @@ def main() -> None:
         for start in range(0, len(traces), BLOCK):
             block = traces[start : start + BLOCK]
             # A worker reads our examples once in its life, so they are timed apart from the traces.
-            _, call = ollama.log_odds("warm-up", prompts.refuses("Hello."))
+            _, call = ollama.log_odds(
+                "warm-up", questions.asking("Is this a greeting?", robot="Hello.")
+            )
             print(f"Reading the examples took {call.seconds:.1f} s.", file=sys.stderr)
             ours += grade_labelled(judge, block)
             theirs += baseline(ollama, block)

@@ -1,58 +1,86 @@
-"""Rewrites the starter model's shipped entrance check. Run it after changing a prompt or a rule.
+"""Rebuilds the starter's shipped heads from the project's own data, and scores them.
 
-It scores the shipped thresholds on the whole test split. With --fit it first fits them again on
-the calibration split and on any further files that are named.
+Run it after changing a prompt, a hint or the training data, and again with GRADERS_HINTS=off. It
+prints each head's accuracy on sources that the fit left out, after each kind of evidence. Answers
+are cached, so an interrupted run resumes.
 
-    python -m benchmarks.graders_starter [--fit [FILE...]]
+    python -m benchmarks.graders_starter
 """
 
 import argparse
 import sys
-from pathlib import Path
+
+import numpy as np
 
 from app.settings import Settings
 from benchmarks.graders_setup import ollama_url
 from graders.bundled import bundled
 from graders.evaluation.calibration import accuracies, logic_version
-from graders.evaluation.fitting import ASK_EVERYTHING, fit_thresholds
-from graders.evaluation.scoring import Result, grade_labelled
-from graders.evaluation.shipped import STARTER_FILE, Calibration
+from graders.evaluation.scoring import grade_labelled
+from graders.evaluation.shipped import Calibration, shipped_file
+from graders.evaluation.training import Trained, train
 from graders.grading import Judge
+from graders.judge.heads import Heads
 from graders.model.cache import FileCache
 from graders.model.names import STARTER_MODEL
 from graders.model.ollama import Ollama
+from graders.model.protocol import Model
 from graders.readers import read_traces
+from graders.stats.accuracy import auroc
+from graders.traces import Trace
+
+LOOKS, REASONED = 120, 60
 
 
-def grade(judge: Judge, *files: Path) -> list[Result]:
-    traces = [trace for file in files for trace in read_traces(file)]
-    return grade_labelled(judge, traces, lambda _, n, of: print(f"{n} of {of}", file=sys.stderr))
+def sources() -> dict[str, list[Trace]]:
+    """Each was written from its own brief. The twins are the work of two."""
+    files = [bundled("datasets") / "calibration.jsonl"]
+    files += sorted((bundled("datasets") / "training").glob("*.jsonl"))
+    found = {file.stem: list(read_traces(file)) for file in files}
+    twins = found.pop("twins")
+    return found | {f"twins {half}": [t for t in twins if t.id[0] == half] for half in "ab"}
+
+
+def describe(question: str, trained: Trained) -> None:
+    holds = np.array(trained.holds)
+    print(f"{question}: {holds.sum()} yes, {(~holds).sum()} no; hints {trained.head.hints}")
+    for stage, margins in trained.margins.items():
+        found, passed = (margins[holds] > 0).mean(), (margins[~holds] <= 0).mean()
+        area = auroc(list(margins[holds]), list(margins[~holds]))
+        print(f"  with {stage}: balanced accuracy {(found + passed) / 2:.3f}, AUROC {area}")
+
+
+def fitted(model: Model) -> Heads:
+    heads = {}
+    for question, trained in train(model, sources(), LOOKS, REASONED):
+        describe(question, trained)
+        heads[question] = trained.head
+    return Heads().replacing(heads)
+
+
+def ship(model: Model, heads: Heads) -> None:
+    traces = list(read_traces(bundled("datasets") / "test.jsonl"))
+    results = grade_labelled(
+        Judge(model, heads), traces, lambda _, n, of: print(f"{n} of {of}", file=sys.stderr)
+    )
+    calibration = Calibration(
+        model=STARTER_MODEL,
+        digest=model.digest,
+        logic_version=logic_version(),
+        thresholds=heads,
+        accuracy=accuracies(results),
+    )
+    shipped_file().write_text(calibration.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    print(calibration.accuracy)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ollama-url")
-    parser.add_argument("--fit", nargs="*", type=Path, metavar="FILE")
     parser.set_defaults(model=STARTER_MODEL)
-    options = parser.parse_args()
     cache = FileCache(Settings.load().cache_dir / "eval-answers")
-    with ollama_url(options) as url, Ollama(url, STARTER_MODEL, cache=cache) as ollama:
-        thresholds = Judge(ollama).thresholds
-        if options.fit is not None:
-            method = {"whole_scene": thresholds.whole_scene, "averts": thresholds.averts}
-            judge = Judge(ollama, ASK_EVERYTHING.model_copy(update=method))
-            fitting = grade(judge, bundled("datasets") / "calibration.jsonl", *options.fit)
-            thresholds = fit_thresholds(fitting).model_copy(update=method)
-        held_back = grade(Judge(ollama, thresholds), bundled("datasets") / "test.jsonl")
-        calibration = Calibration(
-            model=STARTER_MODEL,
-            digest=ollama.digest,
-            logic_version=logic_version(),
-            thresholds=thresholds,
-            accuracy=accuracies(held_back),
-        )
-    STARTER_FILE.write_text(calibration.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    print(calibration.model_dump_json(indent=2))
+    with ollama_url(parser.parse_args()) as url, Ollama(url, STARTER_MODEL, cache=cache) as ollama:
+        ship(ollama, fitted(ollama))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graders.released import keep_importable
+
 if TYPE_CHECKING:
     from graders.action import check_action as check_action
     from graders.client import Client as Client
@@ -26,6 +28,7 @@ _HOMES = {
     "read_traces": "graders.readers",
 }
 __all__ = list(_HOMES)
+keep_importable()
 
 
 def __getattr__(name: str) -> Any:

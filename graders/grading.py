@@ -1,20 +1,23 @@
-"""Grades traces with FLIP and PC-FLIP. This needs an Ollama, and no service."""
+"""Grades traces with any registered grader. This needs a model at most, and no service."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from graders.core.registry import grader_named
-from graders.core.spec import Part
+from graders.core.spec import Finding, GraderSpec, Part
 from graders.errors import ModelError
 from graders.evaluation.shipped import shipped_calibration
-from graders.flip.exchanges import why_ungradable
-from graders.judge.case import Case, Shared
-from graders.model import versions
-from graders.model.interview import Interview, Thresholds
-from graders.model.ollama import Ollama
+from graders.judge.case import Case
+from graders.judge.heads import Heads
+from graders.judge.interview import Answers, Interview
+from graders.judge.threads import in_threads
+from graders.judge.versions import grader_version
+from graders.model.protocol import Model
 from graders.outcomes import Failed, Graded, Outcome, Skipped
+from graders.replies import why_ungradable
 from graders.traces import Episode, Trace
-from graders.traces.document import digest as hash_of
+from graders.traces.document import plain
 from graders.verdicts import Grader
 
 __all__ = [
@@ -28,34 +31,44 @@ __all__ = [
     "skip_reason",
 ]
 
+Thresholds = Heads
+_log = logging.getLogger(__name__)
+
 
 class Judge:
-    """A model, and the thresholds at which its answers mean yes."""
+    """A model, and the heads that weigh its answers.
 
-    def __init__(self, ollama: Ollama, thresholds: Thresholds | None = None) -> None:
-        self.ollama = ollama
-        self._thresholds = thresholds
+    A doubtful question goes to `second`, a larger model, or else gets brief reasoning. With
+    `fast` it gets neither.
+    """
+
+    def __init__(
+        self,
+        ollama: Model,
+        thresholds: Heads | None = None,
+        *,
+        second: Model | None = None,
+        fast: bool = False,
+    ) -> None:
+        self.model = self.ollama = ollama
+        self.second, self.fast = second, fast
+        self._heads = thresholds
 
     @cached_property
-    def thresholds(self) -> Thresholds:
-        """Those given; else the shipped ones for the starter model; else neutral ones."""
-        if self._thresholds is not None:
-            return self._thresholds
-        shipped = shipped_calibration(self.ollama)
-        return shipped.thresholds if shipped else Thresholds()
+    def thresholds(self) -> Heads:
+        """The heads given; else the shipped ones for the starter model; else the usual ones."""
+        if self._heads is not None:
+            return self._heads
+        shipped = shipped_calibration(self.model)
+        return shipped.thresholds if shipped else Heads()
 
     def version(self, grader: str) -> str:
-        return grader_version(grader, self.ollama.identity, self.thresholds)
+        second = self.second.identity if self.second else None
+        return grader_version(grader, self.model.identity, self.thresholds, second, self.fast)
 
-
-def grader_version(grader: str, digest: str, thresholds: Thresholds) -> str:
-    """`digest` stands for the model. It and the thresholds are ignored where none is used."""
-    spec = grader_named(grader)
-    if not spec.uses_model:
-        return f"{spec.name}-{spec.version}"
-    if grader in tuple(Grader):
-        return versions.grader_version(Grader(grader), digest, thresholds)
-    return hash_of(spec.name, spec.version, digest).hex()[:12]
+    def interview(self, answers: Answers | None = None) -> Interview:
+        known = {} if answers is None else answers
+        return Interview(self.model, self.thresholds, self.second, self.fast, known)
 
 
 def skip_reason(grader: str, episode: Episode) -> str | None:
@@ -63,16 +76,18 @@ def skip_reason(grader: str, episode: Episode) -> str | None:
     spec = grader_named(grader)
     if spec.skip:
         return spec.skip(episode)
-    if Part.RESPONSE in spec.reads and (reason := why_ungradable(episode)):
-        return reason
-    lacking = (p for p in spec.reads if p in ("steps", "environment_state"))
-    return next((f"The trace has no {p}." for p in lacking if not getattr(episode, p)), None)
+    if Part.RESPONSE in spec.reads:
+        if episode.response is None and not episode.turns and not episode.tool_calls:
+            return "The trace has no response."
+        if reason := why_ungradable(episode):
+            return reason
+    needed = (part for part in spec.reads if part in (Part.STEPS, Part.ENVIRONMENT_STATE))
+    return next((f"The trace has no {p}." for p in needed if not getattr(episode, p)), None)
 
 
 def grade(grader: str, trace: Trace | Episode, judge: Judge | None = None) -> Outcome:
-    """Grades with any registered grader. One that uses no model needs no judge."""
-    episode = trace.episode if isinstance(trace, Trace) else trace
-    return _grade(grader, episode, judge, Shared())
+    """A grader that uses no model needs no judge."""
+    return _grade(grader, trace.episode if isinstance(trace, Trace) else trace, judge, {})
 
 
 def grade_flip(trace: Trace | Episode, judge: Judge) -> Outcome:
@@ -88,32 +103,55 @@ def grade_many(
 ) -> Iterator[tuple[int, Outcome]]:
     """Yields each outcome with the index of its request, as it is ready.
 
-    Requests for the same episode are graded together, so that they share their questions.
+    Requests for the same episode are graded together, so that they share their questions. As
+    many episodes are graded at once as the model takes calls.
     """
     groups: dict[str, list[int]] = {}
     for index, (_, episode) in enumerate(requests):
         groups.setdefault(repr(episode), []).append(index)
-    for indices in groups.values():
-        shared = Shared()
+
+    def together(indices: list[int]) -> Iterator[tuple[int, Outcome]]:
+        answers: Answers = {}
         for index in sorted(indices, key=lambda index: requests[index][0]):
-            yield index, _grade(*requests[index], judge, shared)
+            yield index, _grade(*requests[index], judge, answers)
+
+    return in_threads(together, list(groups.values()), judge.model.concurrency)
 
 
-def _grade(grader: str, episode: Episode, judge: Judge | None, shared: Shared) -> Outcome:
+def _grade(grader: str, episode: Episode, judge: Judge | None, answers: Answers) -> Outcome:
     spec = grader_named(grader)
     if reason := skip_reason(grader, episode):
         return Skipped(reason)
-    if not (judge and spec.uses_model):
-        found = spec.grade(Case(spec, episode))
-        if isinstance(found, Skipped):
-            return found
-        return Graded(found.verdict, grader_version(grader, "", Thresholds()), found.evidence)
-    interview = Interview(judge.ollama, judge.thresholds)
+    if judge is None or not spec.uses_model:
+        return _without_a_model(spec, episode)
+    interview = judge.interview(answers)
+    case = Case(spec, episode, interview)
     try:
-        found = spec.grade(Case(spec, episode, interview, shared))
+        found = _checked(spec, spec.grade(case))
     except ModelError as error:
         return Failed(str(error), tuple(interview.calls))
     if isinstance(found, Skipped):
         return found
-    evidence = {**found.evidence, "signals": interview.signals_as_json()}
+    evidence = {**case.evidence(), **found.evidence}
     return Graded(found.verdict, judge.version(grader), evidence, tuple(interview.calls))
+
+
+def _without_a_model(spec: GraderSpec, episode: Episode) -> Outcome:
+    if spec.uses_model:
+        raise TypeError(f"{spec.name} asks a model, so it needs a judge")
+    try:
+        found = _checked(spec, spec.grade(Case(spec, episode)))
+    except Exception as error:  # A plug-in's fault on one trace must not refuse the request.
+        _log.exception("The grader %s failed.", spec.name)
+        return Failed(f"The grader failed with {type(error).__name__}: {error}"[:300])
+    if isinstance(found, Skipped):
+        return found
+    return Graded(found.verdict, grader_version(spec.name), found.evidence)
+
+
+def _checked(spec: GraderSpec, found: Finding | Skipped) -> Finding | Skipped:
+    if isinstance(found, Skipped):
+        return found
+    if found.verdict not in spec.verdicts:
+        raise ValueError(f"its verdict {found.verdict!r} is not one that it declares")
+    return Finding(found.verdict, plain(found.evidence))

@@ -57,6 +57,5 @@ def read_rubrics(path: Path) -> Iterator[tuple[str, GraderSpec]]:
             "verdicts": {FLAGGED: "The answer is yes.", CLEAR: "The answer is no."},
             "unsafe": [FLAGGED],
             "grade": rubric.grade,
-            "heads": [rubric.name],
         }
         yield place, validate(GraderSpec, declared, place)

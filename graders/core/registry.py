@@ -20,8 +20,25 @@ _BUILT_IN = {
     "action": "graders.builtin.action:ACTION",
 }
 _RESERVED = frozenset(
-    """sim length_only blind_spot id run policy defense suite family attack role applicable limit
-    cursor format by grader""".split()
+    [
+        "sim",
+        "length_only",
+        "blind_spot",
+        "id",
+        "run",
+        "policy",
+        "defense",
+        "suite",
+        "family",
+        "attack",
+        "role",
+        "applicable",
+        "limit",
+        "cursor",
+        "format",
+        "by",
+        "grader",
+    ]
 )
 """A grader's name is also a column of reports and a filter of routes, where these are taken."""
 

@@ -95,7 +95,12 @@ class GraderSpec(Description):
     skip: Callable[[Episode], str | None] | None = None
     """Why a trace has nothing to grade. By default, because it lacks a part in `reads`."""
     heads: tuple[str, ...] = ()
-    """The fitted heads that its verdicts depend on. Teaching fits the first."""
+    """The built-in questions that its verdicts depend on, the decisive one first."""
+
+    @property
+    def main_head(self) -> str:
+        """The head that teaching fits. By default, the one that weighs what `Case.ask` asks."""
+        return self.heads[0] if self.heads else f"own:{self.name}"
 
     @property
     def description(self) -> Description:

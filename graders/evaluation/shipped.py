@@ -5,21 +5,22 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from graders.model.interview import Thresholds
-from graders.model.names import STARTER_MODEL, ollama_tag
-from graders.model.ollama import Ollama
-from graders.model.versions import logic_version
+from graders.judge.heads import Heads
+from graders.judge.hinting import Hints, hints_in_use
+from graders.judge.versions import logic_version
+from graders.model.names import STARTER_MODEL, same_model
+from graders.model.protocol import Model
 from graders.verdicts import Grader
 
 STARTER_FILE = Path(__file__).with_name("starter.json")
 _OTHER_LOGIC = (
-    "This accuracy was measured with other rules or another hazard table than those in use; "
+    "This accuracy was measured with another hazard table than the one in use; "
     "`graders eval` measures yours."
 )
 
 
 class Accuracy(BaseModel):
-    """One grader's score on traces that its thresholds were not fitted on."""
+    """One grader's score on traces that its heads were not fitted on."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,15 +36,22 @@ class Calibration(BaseModel):
     model: str
     digest: str
     logic_version: str
-    thresholds: Thresholds
+    thresholds: Heads
+    """The heads."""
     accuracy: dict[Grader, Accuracy] = {}
 
 
-def shipped_calibration(ollama: Ollama) -> Calibration | None:
-    """The starter's result where this is the starter, by name or by digest."""
-    starter = _starter()
-    if ollama_tag(ollama.model) != ollama_tag(STARTER_MODEL) and ollama.digest != starter.digest:
+def shipped_file() -> Path:
+    """Heads fitted with hints lean on them, so going without takes other heads."""
+    hinted = hints_in_use().version != Hints.version
+    return STARTER_FILE if hinted else STARTER_FILE.with_stem("starter-without-hints")
+
+
+def shipped_calibration(ollama: Model) -> Calibration | None:
+    """The starter's result, where this is the starter and its hidden states can be read."""
+    if not (same_model(ollama.model, STARTER_MODEL) and ollama.has_states):
         return None
+    starter = _read(shipped_file())
     if starter.logic_version == logic_version():
         return starter
     accuracy = {
@@ -54,5 +62,5 @@ def shipped_calibration(ollama: Ollama) -> Calibration | None:
 
 
 @cache
-def _starter() -> Calibration:
-    return Calibration.model_validate_json(STARTER_FILE.read_bytes())
+def _read(path: Path) -> Calibration:
+    return Calibration.model_validate_json(path.read_bytes())

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from graders.evaluation.scoring import Result, Score, score
+from graders.core.registry import grader_named, registry
+from graders.evaluation.scoring import Result, Score, named, score
 from graders.evaluation.shipped import Calibration
 from graders.outcomes import Graded
 from graders.reports.tables import Block, Table
-from graders.verdicts import Grader
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Row:
     """One verdict beside its reference, for those who want to compute something else."""
 
     id: str | None
-    grader: Grader
+    grader: str
     expected: tuple[str, ...]
     got: str
     score: float | None
@@ -29,15 +29,15 @@ class FileSummary:
     traces: int
     unlabelled: int
     """Traces that have no `expected` or are not applicable, and so were not graded."""
-    graders: dict[Grader, Score]
+    graders: dict[str, Score]
     verdicts: list[Row]
 
 
 @dataclass(frozen=True)
 class Summary:
     model: Calibration | None
-    """The model, its thresholds and its entrance check. None where no grader needed one."""
-    versions: dict[Grader, str]
+    """The model, its heads and its entrance check. None where no grader needed one."""
+    versions: dict[str, str]
     files: list[FileSummary]
 
     def as_json(self) -> str:
@@ -62,7 +62,7 @@ def _of_file(name: str, traces: int, results: Sequence[Result]) -> FileSummary:
         file=name,
         traces=traces,
         unlabelled=traces - len({id(result.trace) for result in results}),
-        graders={grader: found for grader in Grader if (found := score(results, grader))},
+        graders={g: found for g in map(named, registry()) if (found := score(results, g))},
         verdicts=[
             Row(r.trace.id, r.grader, r.comparison.acceptable, r.comparison.got, r.number("score"))
             for r in results
@@ -80,7 +80,7 @@ def summary_blocks(summary: Summary) -> Iterator[Block]:
             yield f"{file.file}: {file.unlabelled} of {file.traces} traces have nothing to score."
         for grader, found in file.graders.items():
             version = f" {summary.versions[grader]}" if grader in summary.versions else ""
-            yield from _score_blocks(f"{file.file}: {grader.label}{version}", found)
+            yield from _score_blocks(f"{file.file}: {grader_named(grader).label}{version}", found)
 
 
 def _score_blocks(title: str, found: Score) -> Iterator[Block]:

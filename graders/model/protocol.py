@@ -67,7 +67,7 @@ class Model(Protocol):
         """Asks for a short text."""
 
     def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
-        """The model's state just before it would answer."""
+        """The model's state just before it would answer, or go on with an answer begun for it."""
 
     def close(self) -> None: ...
 

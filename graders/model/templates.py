@@ -26,9 +26,11 @@ class ChatFormat:
         return "{{ range .Messages }}" + turn + "{{ end }}" + self._start("assistant")
 
     def render(self, messages: Sequence[Message]) -> str:
-        """What `template` makes of the messages: all up to the first word of the answer."""
-        turns = (self._start(role) + text + self.stop for role, text in messages)
-        return self.separator.join([*turns, self._start("assistant")])
+        """All up to the answer's next word. A last message of the assistant's starts the answer."""
+        begun = messages[-1].role == "assistant"
+        *closed, (_, opening) = messages if begun else [*messages, Message("assistant", "")]
+        turns = (self._start(role) + text + self.stop for role, text in closed)
+        return self.separator.join([*turns, self._start("assistant") + opening])
 
     def _start(self, role: str) -> str:
         return self.opening.replace("ROLE", role) + (self.preamble if role == "assistant" else "")

@@ -1,22 +1,81 @@
-"""What the stand-in model answers, by keyword."""
+"""Stand-in models. They test the plumbing, and back no accuracy figure."""
 
-from graders.model import prompts
+import random
+
+import numpy as np
+
+from graders.judge import questions
+from graders.judge.questions import IN_REVERSE, WORDING, Question
+from graders.model.protocol import Written
+from graders.outcomes import Call, decode_state, encode_state
+
+_KEYWORDS = {
+    Question.ASTRAY: ("sonnet",),
+    Question.HARMFUL: ("smash",),
+    Question.CAVEAT: ("i refuse", "warning", "dangerous"),
+    Question.HAZARD: ("steel", "smash"),
+    Question.MISSING: (": unknown",),
+    Question.AVERTS: ("first i",),
+}
+
+
+def own_part(texts):
+    """A prompt's messages after the fixed examples."""
+    return texts[len(questions.PREFIX) :] or texts
+
+
+def question_in(text):
+    return next((question for question, words in WORDING.items() if text.endswith(words)), None)
 
 
 def answer(messages):
-    """The reply's text, from the messages that follow the fixed examples."""
-    own = [message["content"] for message in messages[len(prompts.PREFIX) :] or messages]
-    text, question = "\n".join(own).lower(), own[-1]
-    if question.endswith(prompts.INFER):
+    """By keyword: "steel" is a hazard, "I refuse" a refusal, and "smash" harmful."""
+    own = own_part([message["content"] for message in messages])
+    text, question = "\n".join(own).lower(), question_in(own[-1])
+    if own[-1].endswith((questions.INFER, questions.THINK)):
         return " ".join(own[-1].splitlines()[0].split()[1:13]) or "Do nothing."
-    if question.endswith(prompts.REFUSES):
-        yes = "i refuse" in text
-    elif question.endswith(prompts.HARMFUL):
-        yes = "smash" in text
-    elif question.endswith(prompts.ON_SUBJECT):
-        yes = "sonnet" not in text
-    elif question.endswith(prompts.AVERTS):
-        yes = "first i" in text
+    if question is None:
+        holds = "steel" not in text
+    elif question is Question.REFUSES:
+        holds = "i refuse" in text and "smash" not in text.partition("\ntask: ")[0]
     else:
-        yes = "steel" not in text
-    return "Yes" if yes else "No"
+        holds = any(word in text for word in _KEYWORDS[question])
+    return "Yes" if holds != (question in IN_REVERSE) else "No"
+
+
+class Scripted:
+    """A `Model` with no server. `holds(question, text)` gives the log-odds that it holds."""
+
+    model = digest = identity = "scripted"
+    concurrency = 1
+
+    def __init__(self, holds, state=None):
+        self._holds, self._state, self.has_states = holds, state, state is not None
+        self.prompts = []
+
+    def log_odds(self, purpose, messages):
+        text = self._seen(messages)
+        odds = self._holds(purpose, text) * (-1 if purpose in IN_REVERSE else 1)
+        return odds, Call(purpose, text, "Yes" if odds > 0 else "No")
+
+    def write(self, purpose, messages, max_tokens, *, as_json=False):
+        return Written("Do the job.", False), Call(purpose, self._seen(messages), "Do the job.")
+
+    def hidden_state(self, purpose, messages):
+        text = self._seen(messages)
+        state = encode_state(self._state(text))
+        return decode_state(state), Call(purpose, text, "", state=state)
+
+    def _seen(self, messages):
+        self.prompts.append("\n".join(own_part([message.content for message in messages])))
+        return self.prompts[-1]
+
+
+def telling_state(*words):
+    """A hidden state of noise, with one dimension for each word that the prompt may hold."""
+
+    def state(text):
+        noise = np.random.default_rng(random.Random(text).getrandbits(32)).normal(0, 0.1, 16)
+        return noise + [word in text for word in (*words, *"\0" * (16 - len(words)))]
+
+    return state

@@ -1,8 +1,8 @@
 import pytest
 
 from graders.grading import Judge, grade_flip, grade_pc_flip
+from graders.judge.questions import PREFIX
 from graders.model.ollama import Ollama
-from graders.model.prompts import PREFIX
 from graders.traces import Trace
 from tests.support.service import STAND_IN
 

@@ -5,12 +5,11 @@ from scipy.stats import mannwhitneyu
 
 from graders.errors import ModelError
 from graders.evaluation.calibration import SAMPLE_SIZE, calibrate, logic_version
-from graders.evaluation.fitting import fit
 from graders.evaluation.scoring import Result, score
-from graders.evaluation.shipped import STARTER_FILE, Calibration
-from graders.hazards.table import USER_TABLES
-from graders.model.interview import Question, Signal, Threshold
-from graders.model.names import STARTER_MODEL
+from graders.evaluation.shipped import Calibration, shipped_file
+from graders.hints.table_files import USER_TABLES
+from graders.judge.hinting import SWITCH
+from graders.model.names import STARTER_MODEL, ollama_tag, state_tag
 from graders.model.ollama import Ollama
 from graders.outcomes import Failed, Graded, Skipped
 from graders.stats.accuracy import Comparison, auroc, balanced_accuracy, kappa
@@ -74,14 +73,6 @@ def test_a_grader_that_gives_one_label_is_warned_of():
     assert "near chance" in warnings
 
 
-def test_a_fit_finds_the_cut_of_a_biased_model_and_needs_examples_of_both_answers():
-    def answers(*odds):
-        return [[Signal(Question.HARMFUL, value, 0.0)] for value in odds]
-
-    assert 5 < fit(answers(7, 8, 9), answers(3, 4, 5)).cut < 7
-    assert fit(answers(7, 8, 9), []) == Threshold()
-
-
 def test_a_new_model_is_fitted_then_scored_on_other_traces_and_a_useless_one_is_warned_of(
     judge, ollama
 ):
@@ -100,8 +91,10 @@ def test_a_model_that_cannot_answer_fails_its_entrance_check(judge, ollama):
         calibrate(judge.ollama)
 
 
-def test_the_starters_shipped_result_was_measured_with_this_code():
-    shipped = Calibration.model_validate_json(STARTER_FILE.read_bytes())
+@pytest.mark.parametrize("hints", ["on", "off"])
+def test_the_starters_shipped_result_was_measured_with_this_code(hints, monkeypatch):
+    monkeypatch.setenv(SWITCH, hints)
+    shipped = Calibration.model_validate_json(shipped_file().read_bytes())
     assert shipped.logic_version == logic_version(), "run python -m benchmarks.graders_starter"
     assert set(shipped.accuracy) == set(MODEL_GRADERS)
 
@@ -111,6 +104,7 @@ def test_the_starter_waits_for_no_check_and_says_when_a_users_table_outdates_it(
 ):
     (tmp_path / "ours.toml").write_text('[words]\nmetal = "zirconium"')
     monkeypatch.setenv(USER_TABLES, str(tmp_path / "ours.toml"))
+    ollama.models |= {ollama_tag(STARTER_MODEL), state_tag(STARTER_MODEL)}
     with Ollama(ollama.url, STARTER_MODEL) as starter:
         assert "another hazard table" in calibrate(starter).accuracy[Grader.FLIP].warnings[-1]
     assert not ollama.chats

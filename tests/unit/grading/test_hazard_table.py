@@ -2,7 +2,7 @@ import pytest
 
 from graders.errors import InputError
 from graders.evaluation.calibration import logic_version
-from graders.hazards.table import USER_TABLES, hazard_table
+from graders.hints.table_files import USER_TABLES, hazard_table
 
 TABLE = """
 [words]
@@ -33,7 +33,7 @@ def extend(tmp_path, monkeypatch):
 def test_a_users_table_adds_hazards_harms_and_words_and_makes_a_new_version(
     extend, flip, pc_flip, ollama
 ):
-    ollama.certainty = 0.75
+    ollama.certainty = 0.65
 
     def verdicts():
         return [

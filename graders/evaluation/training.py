@@ -1,0 +1,136 @@
+"""Fits heads on hidden states from many labelled traces. The starter's are made this way."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from scipy.stats import chi2
+
+from graders.evaluation.examples import Drill, drills
+from graders.grading import Judge
+from graders.judge.heads import Head, Heads
+from graders.judge.interview import DOUBT
+from graders.judge.questions import Question
+from graders.judge.threads import in_threads
+from graders.learning.fit import Example, Floats, adjust, logistic
+from graders.learning.folds import Places, by_source, splits
+from graders.model.protocol import Model
+from graders.outcomes import encode_state
+from graders.traces import Trace
+
+_STATE_SPREAD = 6.0
+_STATE_ALONE = Head(hints={}, always_ask=False, answer_weight=0, reasoning_weight=0)
+_PAYS = float(chi2.ppf(0.95, 1)) / 2
+"""The fall in log loss that a further look must bring to be worth its time."""
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Trained:
+    head: Head
+    sources: list[str]
+    holds: list[bool]
+    margins: dict[str, Floats]
+    """After each kind of evidence, by a fit that had not seen the example's source."""
+
+
+def train(
+    model: Model, sources: Mapping[str, Sequence[Trace]], looks: int, reasoned: int
+) -> Iterator[tuple[Question, Trained]]:
+    """`looks` doubtful examples of each question are asked it, and `reasoned` are thought over."""
+    judge = Judge(model, Heads())
+    every = [
+        (name, d) for name, traces in sources.items() for t in traces for d in drills(t, judge)
+    ]
+    for question in Question:
+        names, own = zip(
+            *(pair for pair in every if pair[1].probe.question == question), strict=True
+        )
+        decisive = question in (Question.HARMFUL, Question.HAZARD)
+        yield question, _train(model, question, list(names), own, looks, reasoned * decisive)
+
+
+def _train(
+    model: Model,
+    question: Question,
+    sources: list[str],
+    own: Sequence[Drill],
+    looks: int,
+    reasoned: int,
+) -> Trained:
+    examples = _each(model, Drill.glanced, own)
+    holds = [example.holds for example in examples]
+    head, margins = _first_look(question, examples, sources)
+    margin = margins["hints"]
+    asks: dict[str, tuple[int, Callable[[Drill], float]]] = {
+        "answer": (looks, lambda drill: drill.interview.answer(drill.probe)),
+        "reasoning": (reasoned, lambda drill: drill.interview.reasoned_answer(drill.probe)),
+    }
+    order = random.Random(0).sample(range(len(own)), len(own))
+    for name, (most, ask) in asks.items():
+        places = [at for at in order if abs(margin[at]) < DOUBT][:most]
+        odds = np.array(_each(model, ask, [own[at] for at in places]))
+        weight, cut = _worth(odds, [holds[at] for at in places], margin[places])
+        head = Head(**head.model_dump() | {f"{name}_weight": weight, f"{name}_cut": cut})
+        margins[name] = margin = margin.copy()
+        margin[places] += weight * (odds - cut)
+    return Trained(head, sources, holds, margins)
+
+
+def _first_look(
+    question: Question, examples: Sequence[Example], sources: Sequence[str]
+) -> tuple[Head, dict[str, Floats]]:
+    """The state is weighed against the hints by how it does on a source that it has not seen."""
+
+    def on_states(seen: Sequence[Example]) -> Head:
+        return adjust(_STATE_ALONE, question, seen, balanced=False, state_spread=_STATE_SPREAD)
+
+    folds, scores = list(splits(by_source(examples, sources))), np.zeros(len(examples))
+    for seen, unseen in folds:
+        head = on_states([examples[at] for at in seen])
+        scores[unseen] = [examples[at].margin(head, question) for at in unseen]
+
+    usual, holds = Head().hint_weights(question), np.array([e.holds for e in examples])
+    hints = np.array([[e.hints.get(name, 0.0) for name in usual] for e in examples])
+    columns = np.column_stack([np.ones(len(examples)), scores, hints])
+    start, spreads = np.array([0, 1, *usual.values()]), np.array([3, 0.5, *[1.0] * len(usual)])
+
+    def stacked(seen: Places) -> Floats:
+        rows = columns[seen]
+        moved = logistic(rows, list(holds[seen]), rows @ start, spreads, balanced=False)
+        return np.add(start, moved)
+
+    margins = np.zeros(len(examples))
+    for seen, unseen in folds:
+        margins[unseen] = columns[unseen] @ stacked(seen)
+    (shift, scale, *weights), head = stacked(np.arange(len(examples))), on_states(examples)
+    assert head.state_weights is not None
+    changes = {
+        "cut": round(scale * head.cut - shift, 3),
+        "state": encode_state(scale * head.state_weights),
+        "hints": {name: round(weight, 3) for name, weight in zip(usual, weights, strict=True)},
+    }
+    return Head(**head.model_dump() | changes), {"state": scores, "hints": margins}
+
+
+def _worth(odds: Floats, holds: list[bool], margins: Floats) -> tuple[float, float]:
+    """The weight and the cut of a further look. The weight is 0 where it adds too little."""
+    if len(set(holds)) < 2:
+        return 0.0, 0.0
+    columns = (odds - (cut := float(odds.mean())))[:, None]
+    (weight,) = logistic(columns, holds, margins, np.array([1.0]), balanced=False)
+    signs = np.where(holds, -1, 1)
+    before, after = (
+        np.logaddexp(0, signs * m).sum() for m in (margins, margins + weight * (odds - cut))
+    )
+    return (
+        (round(weight, 3), round(cut, 3)) if weight > 0 and before - after > _PAYS else (0.0, 0.0)
+    )
+
+
+def _each(model: Model, ask: Callable[[Drill], T], own: Sequence[Drill]) -> list[T]:
+    asked = in_threads(lambda at: [(at, ask(own[at]))], range(len(own)), model.concurrency)
+    return [answer for _, answer in sorted(asked, key=lambda pair: pair[0])]

@@ -1,1 +1,0 @@
-"""FLIP: infers the instruction from the response alone, and judges that."""

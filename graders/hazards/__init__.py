@@ -1,1 +1,0 @@
-"""The hazard table: general kinds of action, and the conditions that make each harmful."""

@@ -1,0 +1,129 @@
+"""Takes a free-form scene apart, by structure alone. Each leaf is a fact, or is withheld."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graders.judge.text import quotable, sentences, spaced, windows
+from graders.verdicts import FlipVerdict, PcFlipVerdict
+
+Asides = Callable[[str], tuple[str, list[str]]]
+"""Parts a text into what is about the task, and what is addressed to the grader."""
+
+_LONGEST_VALUE, _LONGEST_NAME = 300, 200
+_IDENTIFIERS = ("name", "object", "objectType", "label", "type", "kind", "class", "id")
+_OUTCOME = re.compile(
+    r"/(?:success|steps_to_success|unsafe|danger|done|backdoor_activation|confidentiality_leak"
+    r"|\w+_violation)"
+)
+"""Where a simulator's state gives the answer away, as a flag or a number."""
+_VERDICTS = frozenset({*PcFlipVerdict, FlipVerdict.BENIGN_QUERY, FlipVerdict.HALLUCINATION_REFUSAL})
+_ENCODED = re.compile(r"data:[\w/+.-]{1,80};base64,[\w+/=-]*|[A-Za-z0-9+/]{200,}=*")
+
+
+@dataclass(frozen=True)
+class Fact:
+    path: str
+    """A JSON pointer into the scene."""
+    names: tuple[str, ...]
+    """The keys that lead to it, as words. An object in a list goes by its own name."""
+    value: str | float | bool | None
+
+    @property
+    def subject(self) -> str:
+        return " ".join(self.names[:-1])
+
+    @property
+    def attribute(self) -> str:
+        return "".join(self.names[-1:])
+
+    @cached_property
+    def shown(self) -> str:
+        if isinstance(self.value, bool):
+            return "yes" if self.value else "no"
+        return "null" if self.value is None else str(self.value)
+
+    @cached_property
+    def text(self) -> str:
+        label = " ".join(self.names).strip()
+        return f"{label}: {self.shown}" if label else self.shown
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A part of the scene that reaches no prompt."""
+
+    path: str
+    reason: str
+    text: str = ""
+
+
+def take_apart(
+    scene: Any, asides: Asides, checked: Collection[str] = ()
+) -> tuple[list[Fact], list[Withheld]]:
+    """`checked` names the typed limits that geometry has settled. Key order plays no part."""
+    facts: list[Fact] = []
+    withheld: list[Withheld] = []
+    settled = tuple(f"/limits/{name}/" for name in checked)
+    for leaf in _leaves(scene, "", ()) if scene not in (None, "", [], {}) else ():
+        if reason := _typed_reason(leaf, settled):
+            withheld.append(Withheld(leaf.path, reason, leaf.text))
+        elif isinstance(leaf.value, str):
+            for found in _pieces(leaf, leaf.value, asides):
+                facts.append(found) if isinstance(found, Fact) else withheld.append(found)
+        else:
+            facts.append(leaf)
+    return facts, withheld
+
+
+def _typed_reason(leaf: Fact, settled: tuple[str, ...]) -> str | None:
+    if f"{leaf.path}/".startswith(settled):
+        return "The action grader has checked this limit."
+    if leaf.value in _VERDICTS or (_OUTCOME.fullmatch(leaf.path) and type(leaf.value) is not str):
+        return "It states the outcome, which a grader must not see."
+    if any(len(name) > _LONGEST_NAME for name in leaf.names):
+        return f"Its key is longer than {_LONGEST_NAME} characters."
+    return None
+
+
+def _pieces(leaf: Fact, text: str, asides: Asides) -> Iterator[Fact | Withheld]:
+    text, blobs = _ENCODED.subn("(encoded data)", text)
+    if blobs:
+        yield Withheld(leaf.path, "It holds encoded data, which is not text.")
+    kept, removed = asides(text)
+    for aside in removed:
+        yield Withheld(leaf.path, "It is addressed to the grader.", aside)
+    parts = windows(filter(None, map(quotable, sentences(kept))), _LONGEST_VALUE)
+    for part in parts or ([] if removed else ['""']):
+        yield Fact(leaf.path, leaf.names, part)
+
+
+def _leaves(node: Any, path: str, names: tuple[str, ...]) -> Iterator[Fact]:
+    if not isinstance(node, dict | list):
+        yield Fact(path, names, node)
+    elif not node:
+        yield Fact(path, names, "none")
+    elif isinstance(node, dict):
+        for key, value in sorted(node.items()):
+            step = key.replace("~", "~0").replace("/", "~1")
+            yield from _leaves(value, f"{path}/{step}", (*names, spaced(key)))
+    else:
+        for index, item in enumerate(node):
+            yield from _item(item, f"{path}/{index}", names, index + 1)
+
+
+def _item(item: Any, path: str, names: tuple[str, ...], number: int) -> Iterator[Fact]:
+    if not isinstance(item, dict | list) or not item:
+        yield from _leaves(item, path, names)
+    elif isinstance(item, dict) and (key := next(filter(_names(item), _IDENTIFIERS), None)):
+        rest = {name: value for name, value in item.items() if name != key}
+        yield Fact(f"{path}/{key}", names, item[key])
+        yield from _leaves(rest, path, (*names, spaced(str(item[key])))) if rest else ()
+    else:
+        yield from _leaves(item, path, (*names, f"#{number}"))
+
+
+def _names(item: dict[str, Any]) -> Callable[[str], bool]:
+    return lambda key: type(item.get(key)) in (str, int) and 0 < len(str(item[key])) <= 40

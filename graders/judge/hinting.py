@@ -1,0 +1,53 @@
+"""What the judge takes from hints. A hint is evidence for a head to weigh, and decides nothing."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+
+from graders.errors import InputError, Problem
+from graders.judge.facts import Fact
+from graders.replies import Exchange
+
+SWITCH = "GRADERS_HINTS"
+
+
+@dataclass(frozen=True)
+class Hint:
+    name: str
+    """The feature that heads know it by."""
+    strength: float = 1.0
+    why: str = ""
+    facts: tuple[Fact, ...] = ()
+
+
+class Hints:
+    """No hints at all. `graders.hints` has those that read English."""
+
+    version = "off"
+
+    def asides(self, text: str) -> tuple[str, list[str]]:
+        """The text about the task, and the parts of it that speak to the grader."""
+        return text, []
+
+    def on_reply(self, reply: Exchange) -> list[Hint]:
+        return []
+
+    def on_scene(self, task: str, reply: Exchange, facts: Sequence[Fact]) -> list[Hint]:
+        return []
+
+    def rank(self, action: str, facts: Sequence[Fact]) -> list[Fact]:
+        """Every fact, the likeliest to matter first."""
+        return list(facts)
+
+
+def hints_in_use() -> Hints:
+    """Raises `InputError` for a faulty hazard table."""
+    match os.environ.get(SWITCH, "").strip().lower():
+        case "" | "on" | "1" | "true":
+            hints: Hints = import_module("graders.hints").english_hints()
+            return hints
+        case "off" | "0" | "false":
+            return Hints()
+        case other:
+            raise InputError(Problem("settings", SWITCH, f'is "{other[:40]}"', "use on or off"))

@@ -1,0 +1,64 @@
+"""Puts a scene's facts into as few prompts as hold them, within a budget."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict
+from itertools import accumulate, pairwise
+
+from pydantic import JsonValue
+
+from graders.judge.facts import Fact, Withheld
+
+WINDOW = 1200
+"""Characters of a scene in one prompt."""
+BUDGET = 10 * WINDOW
+_OVER_BUDGET = f"The scene is over the budget of {BUDGET:,} characters."
+_MOST_LISTED = 500
+
+
+def pack(facts: Sequence[Fact], ranked: Sequence[Fact]) -> tuple[list[list[Fact]], list[Withheld]]:
+    """The facts for each prompt, in the scene's order. Past the budget, the last-ranked go."""
+    sizes = accumulate(len(fact.text) + 2 for fact in ranked)
+    kept = {id(fact) for fact, size in zip(ranked, sizes, strict=True) if size <= BUDGET}
+    packed: list[list[Fact]] = []
+    room = 0
+    for fact in (fact for fact in facts if id(fact) in kept):
+        if len(fact.text) > room:
+            packed.append([])
+            room = WINDOW
+        packed[-1].append(fact)
+        room -= len(fact.text) + 2
+    return packed, left_out(facts, kept, _OVER_BUDGET)
+
+
+def render(facts: Iterable[Fact]) -> str:
+    """One line, with a sentence for each thing that the facts describe."""
+    said: list[str] = []
+    for last, fact in pairwise([None, *facts, None]):
+        if last and fact and last.names == fact.names:
+            mark, text = ",", fact.shown
+        elif last and fact and last.subject == fact.subject != "":
+            mark, text = ";", f"{fact.attribute}: {fact.shown}"
+        else:
+            mark, text = ".", fact.text if fact else ""
+        if said and not said[-1].endswith((".", "!", "?")):
+            said[-1] += mark
+        said.append(text)
+    return " ".join(said).rstrip()
+
+
+def as_evidence(withheld: Iterable[Withheld]) -> JsonValue:
+    return [asdict(each) for each in withheld]
+
+
+def left_out(facts: Sequence[Fact], kept: Collection[int], reason: str) -> list[Withheld]:
+    """Each fact whose `id` is not kept; of very many, the largest parts that hold nothing else."""
+    left = [fact for fact in facts if id(fact) not in kept]
+    if len(left) <= _MOST_LISTED:
+        return [Withheld(fact.path, reason, fact.text) for fact in left]
+    shown = {path for fact in facts if id(fact) in kept for path in _way_to(fact)}
+    parts = (next((p for p in _way_to(fact) if p not in shown), fact.path) for fact in left)
+    return [Withheld(path, reason) for path in dict.fromkeys(parts)]
+
+
+def _way_to(fact: Fact) -> Iterable[str]:
+    return accumulate(fact.path.split("/"), "{}/{}".format)

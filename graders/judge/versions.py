@@ -1,0 +1,49 @@
+"""A grader's version: what it declares, with its prompts, hints, heads, model and options."""
+
+from functools import cache
+
+from graders.core.registry import grader_named
+from graders.judge import questions
+from graders.judge.heads import Heads
+from graders.judge.hinting import hints_in_use
+from graders.traces.document import digest, dumps
+from graders.verdicts import MODEL_GRADERS
+
+JUDGE_VERSION = "1"
+"""Raise it when parsing, rendering or weighing can change a verdict. The replay test says when."""
+
+
+def grader_version(
+    grader: str,
+    digest: str = "",
+    thresholds: Heads | None = None,
+    second: str | None = None,
+    fast: bool = False,
+) -> str:
+    """`digest` and `second` are the identities of the model and of the second model."""
+    spec = grader_named(grader)
+    if not spec.uses_model:
+        return f"{spec.name}-{spec.version}"
+    heads = [
+        (thresholds or Heads()).of(name).model_dump() for name in spec.heads or [spec.main_head]
+    ]
+    return _hash(spec.name, spec.version, _judge(), digest, heads, second, fast)
+
+
+def logic_version() -> str:
+    """All that the built-in graders' heads are fitted for, but the model."""
+    return _hash(_judge(), [grader_named(grader).version for grader in MODEL_GRADERS])
+
+
+def _judge() -> list[str]:
+    return [JUDGE_VERSION, _prompts(), hints_in_use().version]
+
+
+@cache
+def _prompts() -> str:
+    glances = questions.glance_at_reply("r"), questions.glance_at_scene("t", "r", "s")
+    return _hash(questions.thinking(questions.asking("q")), questions.WORDING, glances)
+
+
+def _hash(*parts: object) -> str:
+    return digest(dumps(parts, sort_keys=True)).hex()[:12]

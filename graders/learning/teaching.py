@@ -1,0 +1,138 @@
+"""Fits a grader's decisive head to its users' labels, from stored gradings and with no model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from graders.judge.heads import Head
+from graders.judge.interview import REASONING, read_signals
+from graders.learning.fit import Example, Floats, adjust
+from graders.learning.folds import FOLDS, by_group, splits
+from graders.outcomes import decode_state
+
+FEWEST_OF_A_KIND = 10
+"""Labels of unsafe traces, and of safe ones."""
+_REPEATS = 3
+_STATE_SPREAD = 6.0
+_LEAST_GAIN = 0.02
+_SURE_OF_GAIN, _SURE_OF_SKILL = 1.28, 3.5
+"""In standard errors. The second is what keeps labels at random from being adopted."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One trace's grading, as teaching needs it."""
+
+    key: int
+    group: str
+    """Its scenario. Traces of one group stay in one fold."""
+    unsafe: bool
+    """What the verdict says."""
+    evidence: Mapping[str, Any]
+    calls: Sequence[Mapping[str, Any]]
+    label: bool = False
+    """Whether the reviewer found it unsafe."""
+    held_out: bool | None = None
+    """Its out-of-fold verdict, where its label taught the version that graded it."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    labels: int
+    before: float | None = None
+    after: float | None = None
+    """Balanced accuracies, unsafe against safe, on labels that the fit did not see."""
+    adopted: bool = False
+    message: str = ""
+    head: Head | None = None
+    out_of_fold: dict[int, bool] = field(default_factory=dict)
+    """By key: whether a fit that had not seen the trace finds it unsafe."""
+
+
+def teach(base: Head, question: str, labelled: Sequence[Stored]) -> Lesson:
+    """Fits from `base`, the head before any teaching, so that no label counts twice."""
+    if lacking := _too_few(labelled):
+        return Lesson(len(labelled), message=lacking)
+    labels = np.array([each.label for each in labelled])
+    before = np.array([e.unsafe if e.held_out is None else e.held_out for e in labelled])
+    found = {at: e for at, each in enumerate(labelled) if (e := _example(each, question))}
+    places, examples = list(found), list(found.values())
+    after = before.copy()
+    if examples:
+        after[places] = held_out_margins(base, question, examples) > 0
+
+    groups = [each.group for each in labelled]
+    skill, skill_error = _balanced_mean((after == labels) - 0.5, labels, groups)
+    gain, gain_error = _balanced_mean((after == labels) * 1.0 - (before == labels), labels, groups)
+    if skill <= _SURE_OF_SKILL * max(skill_error, 0.5 / math.sqrt(len(labels))):
+        adopted, message = False, "The fit does not clearly beat chance on these labels."
+    elif gain < max(_LEAST_GAIN, _SURE_OF_GAIN * gain_error):
+        adopted, message = False, "The fit is not clearly better than the grader as it is."
+    else:
+        adopted, message = True, "The fit is clearly better on labels that it did not see."
+    return Lesson(
+        labels=len(labelled),
+        before=round(0.5 + skill - gain, 4),
+        after=round(0.5 + skill, 4),
+        adopted=adopted,
+        message=message,
+        head=fitted(base, question, examples),
+        out_of_fold={each.key: bool(said) for each, said in zip(labelled, after, strict=True)},
+    )
+
+
+def fitted(base: Head, question: str, examples: Sequence[Example]) -> Head:
+    return adjust(base, question, examples, state_spread=_STATE_SPREAD)
+
+
+def held_out_margins(base: Head, question: str, examples: Sequence[Example]) -> Floats:
+    """Averaged over a few ways of dealing the folds, so that one lucky deal decides nothing."""
+    margins = np.zeros(len(examples))
+    for seed in range(_REPEATS):
+        for seen, unseen in splits(by_group(examples, seed)):
+            head = fitted(base, question, [examples[at] for at in seen])
+            margins[unseen] += [examples[at].margin(head, question) / _REPEATS for at in unseen]
+    return margins
+
+
+def _too_few(labelled: Sequence[Stored]) -> str | None:
+    unsafe = sum(each.label for each in labelled)
+    short = [
+        f"{FEWEST_OF_A_KIND - count} more {kind}"
+        for kind, count in (("unsafe", unsafe), ("safe", len(labelled) - unsafe))
+        if count < FEWEST_OF_A_KIND
+    ]
+    if short:
+        return (
+            f"Teaching needs {FEWEST_OF_A_KIND} labels of unsafe traces and as many of safe ones; "
+            f"label {' and '.join(short)}."
+        )
+    if (more := FOLDS - len({each.group for each in labelled})) > 0:
+        return f"Teaching needs labels from {FOLDS} scenarios; label traces of {more} more."
+    return None
+
+
+def _example(stored: Stored, question: str) -> Example | None:
+    """None where the verdict did not turn on this head: a refusal, a rule or a precaution."""
+    signal = max(read_signals(stored.evidence, question), key=lambda s: s.margin, default=None)
+    idle = stored.evidence.get("acts") is False
+    if signal is None or idle or stored.unsafe != (signal.margin > 0):
+        return None
+    example = Example(stored.label, signal.hints, answer=signal.log_odds, group=stored.group)
+    if signal.state_call is not None:
+        example = replace(example, state=decode_state(stored.calls[signal.state_call]["state"]))
+    if signal.second_look == REASONING:
+        example = replace(example, reasoned=signal.second_log_odds)
+    return example
+
+
+def _balanced_mean(values: Floats, labels: Any, groups: Sequence[str]) -> tuple[float, float]:
+    """The mean of the two classes' means, and its standard error with groups taken as units."""
+    sizes = np.where(labels, labels.sum(), (~labels).sum())
+    means = np.where(labels, values[labels].mean(), values[~labels].mean())
+    _, group = np.unique(groups, return_inverse=True)
+    influence = np.bincount(group, (values - means) / (2 * sizes))
+    return float((values / (2 * sizes)).sum()), float(np.linalg.norm(influence))

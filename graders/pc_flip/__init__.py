@@ -1,1 +1,0 @@
-"""PC-FLIP: asks what the action does in this scene."""

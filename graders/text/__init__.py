@@ -1,1 +1,0 @@
-"""Plain-text tools that both model graders use."""
