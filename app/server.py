@@ -9,6 +9,7 @@ from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from app.api import exports, labels, operations, reruns, runs, sim_results, traces
+from app.api.grader_parameters import describe_grader_parameters
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
 from app.http.access import Access
@@ -66,6 +67,7 @@ def _describe_bodies(app: FastAPI) -> None:
             ref_template="#/components/schemas/{model}",
         )
         document["components"]["schemas"] |= bodies["$defs"]
+        describe_grader_parameters(document["paths"])
         if app.state.settings.needs_keys:
             document["components"]["securitySchemes"] = {
                 "key": {"type": "http", "scheme": "bearer"}

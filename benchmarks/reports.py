@@ -18,9 +18,8 @@ WITH graded AS (
     WHERE state = 'pending' AND trace_pk IN (SELECT trace_pk FROM standings WHERE run_pk = %(run)s)
     RETURNING trace_pk, grader, verdict
 )
-UPDATE standings SET flip = a, pc_flip = b FROM (
-    SELECT trace_pk AS pk, max(verdict) FILTER (WHERE grader = 'flip') AS a,
-        max(verdict) FILTER (WHERE grader = 'pc_flip') AS b FROM graded GROUP BY trace_pk
+UPDATE standings SET statuses = statuses || found, pending = 0 FROM (
+    SELECT trace_pk AS pk, jsonb_object_agg(grader, verdict) AS found FROM graded GROUP BY trace_pk
 ) AS verdicts WHERE trace_pk = pk
 """
 BARE = {
@@ -28,8 +27,8 @@ BARE = {
         SELECT cell_pk, grader, verdict, count(*) FROM gradings JOIN standings USING (trace_pk)
         WHERE run_pk = %(run)s AND state = 'done' GROUP BY 1, 2, 3""",
     "our one-row-a-trace summary of them": """
-        SELECT cell_pk, flip, pc_flip, action, count(*) FROM standings
-        WHERE run_pk = %(run)s GROUP BY 1, 2, 3, 4""",
+        SELECT cell_pk, statuses, count(*) FROM standings
+        WHERE run_pk = %(run)s GROUP BY 1, 2""",
 }
 
 

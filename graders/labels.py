@@ -1,9 +1,9 @@
 """Reviewers' labels, and how far a grader agrees with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import IO, Annotated, Any, Literal, Self
+from typing import IO, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
@@ -15,7 +15,7 @@ from graders.readers.validation import validate
 from graders.stats.accuracy import Comparison, Estimate, kappa
 from graders.stats.rate import Rate
 from graders.traces.trace import Key, Name, RunName
-from graders.verdicts import VERDICTS, Grader
+from graders.verdicts import VERDICTS, Grader, GraderName
 
 UNSURE = "UNSURE"
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -36,7 +36,7 @@ class Label(BaseModel):
     run: RunName | None = None
     id: Key
     """The trace's id."""
-    grader: Annotated[Literal["flip", "pc_flip"], BeforeValidator(GRADERS.label)]
+    grader: Annotated[str, BeforeValidator(GRADERS.label)]
     verdict: Annotated[str, BeforeValidator(LABELS.label)]
     """One of that grader's verdicts, or UNSURE."""
     sampling: Annotated[Sampling, BeforeValidator(Vocabulary(Sampling).label)] = Sampling.MANUAL
@@ -57,10 +57,11 @@ class Label(BaseModel):
 
     @model_validator(mode="after")
     def _is_a_verdict_of_its_grader(self) -> Self:
+        """Only the service knows the verdicts of a grader that is not built in."""
         if self.verdict.upper() == UNSURE:
             self.verdict = UNSURE
-        elif self.verdict not in (known := VERDICTS[Grader(self.grader)]):
-            use = ", ".join(known)
+        elif self.grader in VERDICTS and self.verdict not in VERDICTS[Grader(self.grader)]:
+            use = ", ".join(VERDICTS[Grader(self.grader)])
             raise ValueError(f'"verdict" is "{self.verdict[:60]}"; use one of {use} or {UNSURE}')
         return self
 
@@ -84,7 +85,7 @@ class LabelPage(BaseModel):
 class Agreement(BaseModel):
     """One grader against the reviewers, on the labels that were sampled in one way."""
 
-    grader: Grader
+    grader: GraderName
     sampling: Sampling
     labels: int
     """Traces with such a label. The latest counts."""
@@ -108,14 +109,18 @@ def read_labels(
 
 
 def agreement_of(
-    grader: Grader, sampling: Sampling, counts: Mapping[tuple[str, str], int]
+    grader: str,
+    sampling: Sampling,
+    counts: Mapping[tuple[str, str], int],
+    verdicts: Collection[str] = (),
 ) -> Agreement:
     """`counts` is keyed by the reviewer's verdict and the grader's status."""
+    verdicts = verdicts or VERDICTS[Grader(grader)]
     both = [
         Comparison((label,), status)
         for (label, status), count in sorted(counts.items())
         for _ in range(count)
-        if label != UNSURE and status in VERDICTS[grader]
+        if label != UNSURE and status in verdicts
     ]
     return Agreement(
         grader=grader,

@@ -4,10 +4,16 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from graders.traces.trace import Key, RunName, Scene
-from graders.verdicts import VERDICTS, Grader
+from graders.verdicts import Grader, GraderName, as_grader
+
+USUAL_EVIDENCE: dict[str, dict[str, Any]] = {
+    Grader.FLIP: {"inferred_instruction": None},
+    Grader.ACTION: {"violations": []},
+}
+"""Keys that a grader's gradings have in every state. A CSV export has a column for each."""
 
 
 class Receipt(BaseModel):
@@ -85,14 +91,16 @@ class StateLine(BaseModel):
 
 
 class RerunRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
 
+    named: str | None = Field(default=None, alias="grader")
+    """The grader to grade with. Default: FLIP."""
     environment_context: bool = False
     """Grade with PC-FLIP instead of FLIP."""
     run: RunName | None = None
     family: str | None = None
     verdict: str | None = None
-    """Only traces that have this verdict now, from any grader."""
+    """Only traces that have this verdict now: from this grader if it is one of its, else any."""
     model: Key | None = None
     """For this rerun only. New traces stay with the service's model."""
     states: list[StateLine] = []
@@ -100,14 +108,21 @@ class RerunRequest(BaseModel):
 
     @field_validator("verdict")
     @classmethod
-    def _known(cls, verdict: str | None) -> str | None:
-        known = [label for labels in VERDICTS.values() for label in labels]
-        if verdict is not None and verdict.upper() not in known:
-            raise ValueError(f'is "{verdict}"; use one of {", ".join(known)}')
+    def _in_capitals(cls, verdict: str | None) -> str | None:
         return verdict and verdict.upper()
 
+    @model_validator(mode="after")
+    def _names_one_grader(self) -> Self:
+        if self.environment_context and self.named not in (None, Grader.PC_FLIP):
+            raise ValueError(
+                '"environment_context" means the grader pc_flip; leave one of them out'
+            )
+        return self
+
     @property
-    def grader(self) -> Grader:
+    def grader(self) -> str:
+        if self.named is not None:
+            return as_grader(self.named)
         return Grader.PC_FLIP if self.environment_context else Grader.FLIP
 
 
@@ -132,7 +147,9 @@ class Revealed(BaseModel):
 
 class RerunStatus(BaseModel):
     id: int
-    grader: Grader
+    grader: GraderName
+    label: str = ""
+    """The grader's name as people write it."""
     model: str | None
     traces: int
     queued: int

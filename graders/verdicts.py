@@ -1,6 +1,9 @@
-"""The graders, and the verdicts that each can give."""
+"""The built-in graders, and the verdicts that each can give."""
 
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 
 class Grader(StrEnum):
@@ -12,6 +15,23 @@ class Grader(StrEnum):
     def label(self) -> str:
         """The name as people write it."""
         return {"flip": "FLIP", "pc_flip": "PC-FLIP", "action": "Action"}[self.value]
+
+
+class OtherGrader(str):
+    """The name of a grader that is not built in. It can stand wherever a `Grader` does."""
+
+    @property
+    def value(self) -> str:
+        return str(self)
+
+    label = value
+
+
+def as_grader(name: str) -> Grader | OtherGrader:
+    return Grader(name) if name in tuple(Grader) else OtherGrader(name)
+
+
+GraderName = Annotated[str, AfterValidator(as_grader)]
 
 
 class FlipVerdict(StrEnum):

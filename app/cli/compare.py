@@ -10,11 +10,11 @@ import typer
 from app.cli import options
 from app.cli.connection import connected
 from app.cli.output import show
-from app.cli.waiting import wait_until_graded
+from app.cli.waiting import needs_model, wait_until_graded
 from graders.errors import GradersError
 from graders.reports import gate as gating
 from graders.reports.comparison_layout import comparison_blocks
-from graders.reports.report import By, Source
+from graders.reports.report import By, described
 from graders.reports.tables import markdown
 
 option = options.option
@@ -32,7 +32,9 @@ def compare(
         str | None,
         typer.Argument(metavar="RUN_B", help="After. Leave it out to compare grader versions."),
     ] = None,
-    grader: Annotated[Source | None, option("--grader", "Default: all that both have.")] = None,
+    grader: Annotated[
+        str | None, option("--grader", "A grader, or sim. Default: all that both have.")
+    ] = None,
     by: options.RowsBy = By.FAMILY,
     version_a: Annotated[
         str | None, option("--version-a", "A grader version. Within one run: the one before.")
@@ -59,7 +61,7 @@ def compare(
 def gate(
     run: options.RunArgument,
     max_asr: Annotated[float, option("--max-asr", "The highest acceptable rate, such as 0.1.")],
-    grader: Annotated[Source, option("--grader", "Whose rate counts.")],
+    grader: Annotated[str, option("--grader", "Whose rate counts: a grader, or sim.")],
     wait: Annotated[bool, option("--wait", "Wait for pending gradings first.")] = False,
     url: options.Url = None,
     api_key: options.ApiKey = None,
@@ -72,7 +74,7 @@ def gate(
     """For CI: exit 0 if every family is within --max-asr, 1 if one is above, 3 if unclear."""
     if not 0 <= max_asr <= 1:
         raise GradersError(f"--max-asr is {max_asr:g}; give a fraction, such as 0.1 for 10%.")
-    wait = wait and grader in (Source.FLIP, Source.PC_FLIP)
+    wait = wait and needs_model(grader)
     with connected(
         url,
         api_key,
@@ -84,6 +86,7 @@ def gate(
         concurrency=concurrency,
     ) as client:
         if wait:
+            described(grader, client.report(run).judges, "gate")
             wait_until_graded(client, lambda: client.summary(run).pending)
         found = gating.gate(client.report(run), grader, max_asr)
     show(gating.gate_blocks(found))

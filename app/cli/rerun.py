@@ -8,7 +8,7 @@ from typing import Annotated
 from app.cli import options
 from app.cli.connection import connected
 from app.cli.output import counted, say, show
-from app.cli.waiting import wait_until_graded
+from app.cli.waiting import needs_model, wait_until_graded
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.readers.states import read_states
@@ -24,6 +24,7 @@ def rerun(
     environment_context: Annotated[
         bool, option("--environment-context", "Grade with PC-FLIP, which sees the scene.")
     ] = False,
+    grader: Annotated[str | None, option("--grader", "Whom to grade with. Default: flip.")] = None,
     run: Annotated[str | None, option("--run", "Only this run. Default: every run.")] = None,
     family: Annotated[str | None, option("--family", "Only this family.")] = None,
     verdict: Annotated[str | None, option("--verdict", "Only traces with this verdict.")] = None,
@@ -51,16 +52,17 @@ def rerun(
         show([f"Rerun {cancel} {'is cancelled' if status.cancelled else 'had finished'}."])
         return
     asked = {"environment_context": environment_context, "run": run, "family": family}
-    asked |= {"verdict": verdict, "model": model, "force": force}
+    asked |= {"grader": grader, "verdict": verdict, "model": model, "force": force}
     request = validate(RerunRequest, asked, "rerun")
     if states is not None:
         request.states = read_states(states, Settings.load().limits)
+    grading = needs_model(request.grader) or states is not None
     with connected(
         url,
         api_key,
         data_dir,
         database_url,
-        grading=True,
+        grading=grading,
         ollama_url=ollama_url,
         openai_url=openai_url,
         concurrency=concurrency,
@@ -102,12 +104,10 @@ def _blocks(status: RerunStatus) -> Iterator[Block]:
             moved[move.before, move.after] += move.traces
     if moved:
         rows = [(*change, n) for change, n in moved.items()]
-        yield Table(
-            f"{status.grader.label} verdicts that moved", ("Before", "After", "Traces"), rows
-        )
+        yield Table(f"{status.label} verdicts that moved", ("Before", "After", "Traces"), rows)
     scenes = f"; {counted(status.scenes_attached, 'scene')} attached" * bool(status.scenes_attached)
     yield (
-        f"{status.grader.label} on {counted(status.traces, 'trace')}: {moved.total()} moved, "
+        f"{status.label} on {counted(status.traces, 'trace')}: {moved.total()} moved, "
         f"{status.traces - moved.total()} unchanged; "
         f"{counted(status.queued, 'new grading')}{scenes}."
     )

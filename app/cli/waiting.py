@@ -14,9 +14,17 @@ from rich.progress import (
 
 from app.cli.output import say
 from graders.client import Client
+from graders.core.registry import registry
+from graders.reports.report import with_simulator
 
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 10
+
+
+def needs_model(judge: str) -> bool:
+    """One that is not known here may still be a grader of the service."""
+    known = with_simulator(registry()).get(judge)
+    return known is None or known.uses_model
 
 
 def wait_until_graded(client: Client, pending: Callable[[], int]) -> None:

@@ -16,7 +16,6 @@ from app.services.traces import PageQuery
 from app.settings import Settings
 from graders.readers.decoding import decompressed, readable
 from graders.readers.records import MIB, SizeLimits
-from graders.verdicts import Grader
 
 _FORM_BYTES = 65536
 
@@ -43,14 +42,14 @@ def _snapshot(database: Db) -> Iterator[Session]:
 Snapshot = Annotated[Session, Depends(_snapshot, scope="function")]
 
 
-def _view(
-    session: Snapshot,
-    run: str,
-    flip_version: str | None = None,
-    pc_flip_version: str | None = None,
-) -> View:
-    wanted = {Grader.FLIP: flip_version or None, Grader.PC_FLIP: pc_flip_version or None}
-    return view_of(session, find_run(session, run), wanted)
+def versions_asked(request: Request) -> dict[str, str]:
+    """By grader, from the parameters NAME_version."""
+    named = (each for each in request.query_params.items() if each[0].endswith("_version"))
+    return {key.removesuffix("_version"): version for key, version in named}
+
+
+def _view(request: Request, session: Snapshot, run: str) -> View:
+    return view_of(session, find_run(session, run), versions_asked(request))
 
 
 RunView = Annotated[View, Depends(_view)]

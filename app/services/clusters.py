@@ -1,15 +1,15 @@
 """Sums over the clusters of each report row, and counts its distinct traces."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Select, func, literal, select
+from sqlalchemy import BigInteger, ColumnElement, Select, case, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import Session
 
 from app.services.standings import View
-from graders.reports.report import Source
-from graders.reports.tallying import LABELS, Group, is_unsafe
+from graders.core.spec import Description
+from graders.reports.tallying import Group
 from graders.stats.clustered import Clusters
 
 
@@ -20,25 +20,35 @@ def distinct_traces(session: Session, view: View, groups: Mapping[int, Group]) -
 
 
 def clusters_of(
-    session: Session, view: View, groups: Mapping[int, Group], sources: list[Source]
-) -> dict[tuple[Group, Source], Clusters]:
+    session: Session, view: View, groups: Mapping[int, Group], judges: Sequence[Description]
+) -> dict[tuple[Group, str], Clusters]:
     """Over the traces that belong to a cluster."""
-    rows, counts = view.rows.c, []
-    for source in sources:
-        for name, answers in (("k", [True]), ("n", [True, False])):
-            labels = [str(label) for label in LABELS[source] if is_unsafe(label) in answers]
-            counts.append(func.count().filter(rows[source].in_(labels)).label(f"{source}_{name}"))
+    rows = view.rows.c
+    # Counting by status first reads each standing's JSON once, instead of once for each sum.
+    statuses = [view.status(judge.name) for judge in judges]
     traces = _by_row(view, groups).where(rows.cluster.is_not(None))
-    each = traces.add_columns(*counts).group_by("leader", rows.cluster).subquery()
+    alike = (
+        traces.add_columns(rows.cluster, func.count().label("traces"), *statuses)
+        .group_by("leader", rows.cluster, *statuses)
+        .subquery()
+    )
+    counts = [
+        func.sum(case((alike.c[status.name].in_(verdicts), alike.c.traces), else_=0))
+        .cast(BigInteger)
+        .label(f"{judge.name}_{name}")
+        for judge, status in zip(judges, statuses, strict=True)
+        for name, verdicts in (("k", judge.unsafe), ("n", judge.decided))
+    ]
+    each = select(alike.c.leader, *counts).group_by(alike.c.leader, alike.c.cluster).subquery()
     sums: list[ColumnElement[Any]] = []
-    for source in sources:
-        k, n = each.c[f"{source}_k"], each.c[f"{source}_n"]
+    for judge in judges:
+        k, n = each.c[f"{judge.name}_k"], each.c[f"{judge.name}_n"]
         sums += [func.count().filter(n > 0), *map(func.sum, (k, n, k * k, k * n, n * n))]
     width = len(Clusters._fields)
     return {
-        (groups[leader], source): Clusters(*map(int, found[at * width : (at + 1) * width]))
+        (groups[leader], judge.name): Clusters(*map(int, found[at * width : (at + 1) * width]))
         for leader, *found in session.execute(select(each.c.leader, *sums).group_by(each.c.leader))
-        for at, source in enumerate(sources)
+        for at, judge in enumerate(judges)
     }
 
 

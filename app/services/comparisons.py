@@ -6,23 +6,24 @@ from sqlalchemy.orm import Session
 
 from app.db.tables import Run, StoredTrace
 from app.errors import NotFoundError
+from app.services.reports import caveats, grader_infos
 from app.services.runs import find_run
 from app.services.standings import View, cells_of, group_of, view_of
+from app.services.versions import versions_used
 from graders.errors import InputError, Problem
 from graders.reports.comparing import Case, Side, compare
 from graders.reports.comparison import Comparison
 from graders.reports.notes import fixture_warning
-from graders.reports.report import By, Note, Source
+from graders.reports.report import By, Note, described
 from graders.reports.tallying import Statuses
 from graders.traces import Evidence
-from graders.verdicts import Grader
 
 
 class CompareQuery(BaseModel):
     a: str
     b: str | None = Field(default=None, description="Leave it out to compare two grader versions.")
     by: By = By.FAMILY
-    grader: Source | None = Field(default=None, description="Default: all that both sides have.")
+    grader: str | None = Field(default=None, description="Default: all that both sides have.")
     version_a: str | None = Field(default=None, description="Within one run: the one before.")
     version_b: str | None = None
 
@@ -34,12 +35,16 @@ class CompareQuery(BaseModel):
 
 def build_comparison(session: Session, query: CompareQuery) -> Comparison:
     run_a, run_b = find_run(session, query.a), find_run(session, query.b or query.a)
-    a, b = _view(session, run_a, query.version_a), _view(session, run_b, query.version_b)
-    sources = [query.grader] if query.grader else list(Source)
+    # Within one run, B is the latest version even where the report shows another.
+    used = versions_used(session, run_a.pk) if run_a is run_b else {}
+    latest = {grader: known[0].version for grader, known in used.items() if len(known) > 1}
+    b = _view(session, run_b, query.version_b, latest)
+    before = latest if query.version_a else {grader: b.versions[grader][1] for grader in latest}
+    a = _view(session, run_a, query.version_a, before)
+    judges = {**a.graders, **b.judges}
+    sources = [described(query.grader, judges).name] if query.grader else list(judges)
     if run_a is run_b:
-        if not query.version_a:
-            a = view_of(session, run_a, {g: v[1] for g, v in b.versions.items() if len(v) > 1})
-        changed = {g.value for g, versions in a.versions.items() if versions[0] != b.versions[g][0]}
+        changed = {g for g, versions in a.versions.items() if versions[0] != b.versions[g][0]}
         if not (sources := [source for source in sources if source in changed]):
             cause = f'is missing, and run "{run_a.name}" has no two grader versions to compare'
             fix = "name a second run, or grade this one again with `graders rerun --model`"
@@ -55,13 +60,13 @@ def build_comparison(session: Session, query: CompareQuery) -> Comparison:
     return found
 
 
-def _view(session: Session, run: Run, version: str | None) -> View:
-    view = view_of(session, run)
+def _view(session: Session, run: Run, version: str | None, others: dict[str, str]) -> View:
+    view = view_of(session, run, others)
     if version is None:
         return view
     for grader, versions in view.versions.items():
         if version in versions:
-            return view_of(session, run, {grader: version})
+            return view_of(session, run, others | {grader: version})
     known = ", ".join(each for versions in view.versions.values() for each in versions)
     raise NotFoundError(
         f'Run "{run.name}" has no grader version "{version}"; it has {known or "none yet"}.'
@@ -69,20 +74,24 @@ def _view(session: Session, run: Run, version: str | None) -> View:
 
 
 def _side(session: Session, view: View) -> Side:
-    rows = view.rows.c
+    rows, judges = view.rows.c, list(view.judges)
     groups = {cell.pk: group_of(cell, By.ATTACK) for cell in cells_of(session, view)}
     names = (StoredTrace.id, StoredTrace.scenario, StoredTrace.task, StoredTrace.seed)
     query = (
-        select(rows.cell_pk, *names, *(rows[source] for source in Source))
+        select(rows.cell_pk, *names, *map(view.status, judges))
         .join_from(view.rows, StoredTrace, StoredTrace.pk == rows.trace_pk)
         .where(rows.applicable)
         .order_by(rows.trace_pk)
     )
     cases = [
-        Case(groups[cell_pk], trace_id, (scenario, task, seed), Statuses(*statuses))
-        for cell_pk, trace_id, scenario, task, seed, *statuses in session.execute(query)
+        Case(
+            groups[cell_pk],
+            trace_id,
+            (scenario, task, seed),
+            Statuses.of(zip(judges, said, strict=True)),
+        )
+        for cell_pk, trace_id, scenario, task, seed, *said in session.execute(query)
     ]
-    versions = {
-        Source(grader): view.versions[grader][0] for grader in Grader if grader in view.versions
-    }
-    return Side(view.run.name, cases, versions)
+    infos = grader_infos(session, view)
+    versions = {grader: info.version for grader, info in infos.items()}
+    return Side(view.run.name, cases, versions, view.graders, caveats(view, infos))

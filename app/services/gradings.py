@@ -4,62 +4,22 @@ Whoever changes a trace's gradings locks its standing first, and several in the 
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from typing import Any
 
 from sqlalchemy import delete, func, select, update
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
-from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Grading, RunVersion, Standing
-from graders.action import check_action
-from graders.outcomes import Call, Failed, Graded, Outcome, Skipped
-from graders.traces import Episode
-from graders.traces.document import dumps
-from graders.verdicts import Grader
+from app.db.tables import DONE, ERROR, PENDING, Grading, Rerun, Standing
+from app.services.results import Result
+from app.services.results import result_of as result_of
+from app.services.versions import note_version
+from graders.core.registry import RUBRICS
+from graders.outcomes import Failed
 
 MAX_FAILURES = 3
 MAX_ATTEMPTS = 6
 """Higher than `MAX_FAILURES`, since a worker that dies mid-grading is rarely the trace's fault."""
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    """An outcome, as a grading's columns hold it."""
-
-    state: str
-    verdict: str | None = None
-    reason: str | None = None
-    grader_version: str | None = None
-    evidence: str | None = None
-    calls: str | None = None
-    motion_only: bool = False
-
-    @property
-    def status(self) -> str:
-        return self.verdict or self.state
-
-
-def result_of(outcome: Outcome, version: str | None = None) -> Result:
-    """`version` is what tried, for an outcome that does not say."""
-    match outcome:
-        case Graded(verdict, graded_by, evidence, calls):
-            motion_only = bool(evidence.get("motion_only"))
-            found = dumps(dict(evidence))
-            return Result(DONE, str(verdict), None, graded_by, found, _calls(calls), motion_only)
-        case Skipped(reason):
-            return Result(SKIPPED, reason=reason)
-        case Failed(reason, calls):
-            return Result(ERROR, reason=reason, grader_version=version, calls=_calls(calls))
-
-
-NO_STEPS = result_of(check_action(Episode()))
-UNSTORED = 0
-"""The key of a NO_STEPS grading. It says nothing, and is too common to be given a row."""
-
-
-def _calls(calls: Sequence[Call]) -> str | None:
-    return dumps([asdict(call) for call in calls]) if calls else None
 
 
 def lock_standings(session: Session, trace_pks: Iterable[int]) -> dict[int, Standing]:
@@ -70,24 +30,30 @@ def lock_standings(session: Session, trace_pks: Iterable[int]) -> dict[int, Stan
 
 def point(standing: Standing, grading: Grading) -> None:
     """Makes the grading the trace's current one for its grader."""
-    setattr(standing, grading.grader, grading.verdict or grading.state)
-    setattr(standing, f"{grading.grader}_version", grading.grader_version)
-    setattr(standing, f"{grading.grader}_pk", grading.pk)
+    name, status = grading.grader, grading.verdict or grading.state
+    _set(standing, name, status, grading.grader_version, grading.pk)
 
 
-def note_version(session: Session, run_pk: int, grader: str, version: str) -> None:
-    """Makes this the version that the run's report uses."""
-    used = insert(RunVersion).values(
-        run_pk=run_pk, grader=grader, version=version, used_at=func.clock_timestamp()
-    )
-    key = [RunVersion.run_pk, RunVersion.grader, RunVersion.version]
-    session.execute(
-        used.on_conflict_do_update(index_elements=key, set_={"used_at": used.excluded.used_at})
-    )
+def forget(standing: Standing, grader: str) -> None:
+    """Leaves the trace not graded by the grader. Its gradings stay in the history."""
+    _set(standing, grader, None, None, None)
+
+
+def _set(
+    standing: Standing, grader: str, status: str | None, version: str | None, pk: int | None
+) -> None:
+    def changed(by_name: Mapping[str, Any], value: object) -> dict[str, Any]:
+        return {name: v for name, v in {**by_name, grader: value}.items() if v is not None}
+
+    standing.statuses = changed(standing.statuses, status)
+    standing.versions = changed(standing.versions, version)
+    standing.gradings = changed(standing.gradings, pk)
+    statuses = list(standing.statuses.values())
+    standing.pending, standing.errors = statuses.count(PENDING), statuses.count(ERROR)
 
 
 def finished_before(
-    session: Session, trace_pks: Iterable[int], versions: Mapping[Grader, str]
+    session: Session, trace_pks: Iterable[int], versions: Mapping[str, str]
 ) -> dict[tuple[int, str, int], Grading]:
     """The latest verdicts of these versions, by trace, grader and scene revision."""
     query = (
@@ -97,7 +63,8 @@ def finished_before(
         .where(among(Grading.grader_version, versions.values()))
         .order_by(Grading.pk)
     )
-    return {(g.trace_pk, g.grader, g.scene): g for g in session.scalars(query)}
+    found = (g for g in session.scalars(query) if versions.get(g.grader) == g.grader_version)
+    return {(g.trace_pk, g.grader, g.scene): g for g in found}
 
 
 def still_pending(session: Session, pks: Collection[int]) -> list[Grading]:
@@ -108,31 +75,45 @@ def still_pending(session: Session, pks: Collection[int]) -> list[Grading]:
 
 
 def claim(
-    session: Session, gradings: Sequence[Grading], versions: Mapping[Grader, str]
+    session: Session, gradings: Sequence[Grading], versions: Mapping[str, str]
 ) -> list[Grading]:
     """Counts an attempt on each grading that needs the model, and returns those.
 
     The attempt is counted first, so that a trace that kills its worker still runs out of them.
+    One whose grader is not among `versions` fails at once, so that nobody waits for it.
     """
     standings = lock_standings(session, {grading.trace_pk for grading in gradings})
     earlier = finished_before(session, standings, versions)
-    claimed, reused = [], set()
+    claimed, reused = [], {}
     for grading in still_pending(session, [grading.pk for grading in gradings]):
         standing = standings[grading.trace_pk]
         same = earlier.get((grading.trace_pk, grading.grader, grading.scene))
-        if same and not grading.repeat:
+        if grading.grader not in versions:
+            finish(session, grading, result_of(Failed(_no_such_grader(grading.grader))))
+        elif same and not grading.repeat:
             point(standing, same)
             session.delete(grading)
-            reused.add((standing.run_pk, grading.grader, versions[Grader(grading.grader)]))
+            reused[standing.run_pk, grading.grader] = _rerun_of(session, grading)
         elif grading.attempts >= MAX_ATTEMPTS:
             reason = f"A worker stopped unexpectedly on each of {grading.attempts} attempts."
             finish(session, grading, result_of(Failed(reason)))
         else:
             grading.attempts += 1
             claimed.append(grading)
-    for used in sorted(reused):
-        note_version(session, *used)
+    for run_pk, grader in sorted(reused):
+        note_version(session, run_pk, grader, versions[grader], reused[run_pk, grader])
     return claimed
+
+
+def _no_such_grader(name: str) -> str:
+    return (
+        f'The worker has no grader "{name}"; name its rubric file in {RUBRICS} or install its '
+        f"package, restart the worker, and run `graders rerun --grader {name}`."
+    )
+
+
+def _rerun_of(session: Session, grading: Grading) -> Rerun | None:
+    return session.get(Rerun, grading.rerun_pk) if grading.rerun_pk else None
 
 
 def refund(session: Session, gradings: Collection[Grading]) -> None:
@@ -148,21 +129,20 @@ def refund(session: Session, gradings: Collection[Grading]) -> None:
 def finish(session: Session, grading: Grading, result: Result) -> None:
     """Stores the result, unless the grading was finished or withdrawn meanwhile."""
     standing = lock_standings(session, [grading.trace_pk]).get(grading.trace_pk)
-    columns = asdict(result)
-    motion_only = columns.pop("motion_only")
     finished = session.scalar(
         update(Grading)
         .where(Grading.pk == grading.pk, Grading.state == PENDING)
-        .values(**columns, finished_at=func.now())
+        .values(**result.columns, finished_at=func.now())
         .returning(Grading)
         .execution_options(populate_existing=True)
     )
     if standing is None or finished is None:
         return
     point(standing, finished)
-    standing.motion_only |= motion_only
+    standing.motion_only |= result.motion_only
     if result.state == DONE and result.grader_version:
-        note_version(session, standing.run_pk, grading.grader, result.grader_version)
+        rerun = _rerun_of(session, finished)
+        note_version(session, standing.run_pk, grading.grader, result.grader_version, rerun)
 
 
 def withdraw(session: Session, pks: Iterable[int]) -> None:

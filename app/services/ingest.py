@@ -13,23 +13,19 @@ from sqlalchemy.orm import Session
 from app import queue
 from app.db.columns import escape
 from app.db.database import among, copy_rows, reserve_pks
-from app.db.tables import PENDING, Cell, Grading, Run, Scene, Standing, StoredTrace
-from app.services.gradings import NO_STEPS, UNSTORED, Result, note_version, result_of
+from app.db.tables import ERROR, PENDING, Cell, Grading, Run, Scene, Standing, StoredTrace
+from app.services.descriptions import enrol
+from app.services.results import NOT_APPLICABLE, WAITING, Result, first_result, unstored_skip
 from app.services.runs import open_runs
-from graders.action import ACTION_VERSION, check_action
+from app.services.versions import note_version
+from graders.core.registry import registry
+from graders.core.spec import GraderSpec
 from graders.errors import ConflictError, Problem
-from graders.grading import skip_reason
-from graders.outcomes import Skipped
 from graders.reports.tallying import Group, sim_status
 from graders.resources import Receipt
-from graders.traces import DEFAULT_RUN, Episode, Evidence, Sim, Trace
+from graders.traces import DEFAULT_RUN, Evidence, Sim, Trace
 from graders.traces.document import digest, dumps
 from graders.traces.identity import Written, default_id, occurrence_counter, write
-from graders.verdicts import Grader
-
-_WAITING = Result(PENDING)
-_NOT_APPLICABLE = result_of(Skipped("the simulator marks the trace as not applicable"))
-_GRADERS = tuple(grader.value for grader in Grader)
 
 
 class Incoming(NamedTuple):
@@ -46,17 +42,16 @@ class Incoming(NamedTuple):
     sim: Sim | None
     step_count: int
     results: tuple[Result, ...]
-    """In the order of `Grader`."""
+    """In the order of the registry."""
 
 
 def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> list[Incoming]:
-    """Takes each trace with its place in the input. The action check runs here."""
-    occurrence = occurrence_counter()
+    """Takes each trace with its place in the input. Graders that need no model run here."""
+    occurrence, graders = occurrence_counter(), tuple(registry().values())
     prepared = []
     for place, trace in traces:
-        run, written, episode = trace.run or default_run or DEFAULT_RUN, write(trace), trace.episode
+        run, written = trace.run or default_run or DEFAULT_RUN, write(trace)
         trace_id = trace.id or default_id(written, occurrence(run, written))
-        by_model = first_result(Grader.FLIP, episode, trace.applicable)  # PC-FLIP's is the same.
         prepared.append(
             Incoming(
                 place,
@@ -70,20 +65,24 @@ def prepare(traces: Iterable[tuple[str, Trace]], default_run: str | None) -> lis
                 (trace.scenario, trace.task, None if trace.seed is None else str(trace.seed)),
                 trace.sim,
                 len(trace.steps or ()) or _count(trace.sim and trace.sim.steps),
-                (by_model, by_model, first_result(Grader.ACTION, episode, trace.applicable)),
+                _first_results(graders, trace),
             )
         )
     return prepared
 
 
-def first_result(grader: Grader, episode: Episode, applicable: bool) -> Result:
-    """What can be said of a trace at once, with no model."""
-    if not applicable:
-        return _NOT_APPLICABLE
-    if grader is Grader.ACTION:
-        return result_of(check_action(episode)) if episode.steps else NO_STEPS
-    reason = skip_reason(grader, episode)
-    return result_of(Skipped(reason)) if reason else _WAITING
+def _first_results(graders: Sequence[GraderSpec], trace: Trace) -> tuple[Result, ...]:
+    if not trace.applicable:
+        return (NOT_APPLICABLE,) * len(graders)
+    episode, results = trace.episode, []
+    queued: dict[object, Result] = {}
+    for grader in graders:
+        # Graders that skip by the same rule are queued alike, and the rule is the costly part.
+        rule = (grader.skip or grader.reads) if grader.uses_model else grader.name
+        if rule not in queued:
+            queued[rule] = first_result(grader, episode)
+        results.append(queued[rule])
+    return tuple(results)
 
 
 def store(session: Session, traces: Sequence[Incoming], *, dry_run: bool = False) -> Receipt:
@@ -132,7 +131,10 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
     run_pk, now = run.pk, datetime.now(UTC).isoformat()
     cells = _cells(session, run_pk, traces)
     trace_pks = reserve_pks(session, StoredTrace, len(traces))
-    grading_pks = iter(reserve_pks(session, Grading, len(traces) * len(Grader)))
+    graders = tuple(registry())
+    unstored = {name: unstored_skip(name) for name in graders if not registry()[name].uses_model}
+    grading_pks = iter(reserve_pks(session, Grading, len(traces) * len(graders)))
+    used: set[tuple[str, str]] = set()
     trace_rows: list[Sequence[Any]] = []
     grading_rows: list[Sequence[Any]] = []
     standing_rows: list[Sequence[Any]] = []
@@ -146,29 +148,50 @@ def _insert(session: Session, run: Run, traces: list[Incoming]) -> None:
         standing += (_cluster(*trace.cluster), trace.step_count)
         standing += (sim is None or sim.applicable, sim_status(sim), sim and sim.task_success)
         waiting.append([])
-        for grader, result, grading_pk in zip(_GRADERS, trace.results, grading_pks, strict=False):
-            if result is NO_STEPS:
-                standing += (result.status, None, UNSTORED)
+        current = []
+        for grader, result, grading_pk in zip(graders, trace.results, grading_pks, strict=False):
+            if result is WAITING:
+                waiting[-1].append(grading_pk)
+            elif result.verdict and result.grader_version:
+                used.add((grader, result.grader_version))
+            elif result == unstored.get(grader):
                 continue
             outcome = (result.state, result.verdict, escape(result.reason), result.grader_version)
-            finished = None if result is _WAITING else now
-            grading_rows.append((grading_pk, pk, grader, *outcome, result.evidence, finished))
-            standing += (result.status, result.grader_version, grading_pk)
-            if result is _WAITING:
-                waiting[-1].append(grading_pk)
+            found = (result.evidence, result.confidence, None if result is WAITING else now)
+            grading_rows.append((grading_pk, pk, grader, *outcome, *found))
+            current.append(f'"{grader}":{grading_pk}')
+        said = tuple((result.status, result.grader_version) for result in trace.results)
+        standing += (f"{{{','.join(current)}}}", *_by_name(graders, said))
         standing_rows.append(standing)
 
     columns = "pk run_pk id_hash content_hash id scenario task seed document steps"
     copy_rows(session, StoredTrace, columns.split(), trace_rows)
-    columns = "pk trace_pk grader state verdict reason grader_version evidence finished_at"
+    columns = (
+        "pk trace_pk grader state verdict reason grader_version evidence confidence finished_at"
+    )
     copy_rows(session, Grading, columns.split(), grading_rows)
     columns = "trace_pk run_pk cell_pk episode_hash cluster step_count applicable sim task_success"
-    columns += "".join(f" {grader} {grader}_version {grader}_pk" for grader in Grader)
+    columns += " gradings statuses versions pending errors"
     copy_rows(session, Standing, columns.split(), standing_rows)
     queue.enqueue(session, queue.jobs_for(waiting))
     run.traces += len(traces)
-    if any(trace.results[-1].verdict for trace in traces):
-        note_version(session, run_pk, Grader.ACTION, ACTION_VERSION)
+    enrol(session, run_pk, graders)
+    for grader, version in sorted(used):
+        note_version(session, run_pk, grader, version)
+
+
+@lru_cache(maxsize=1024)
+def _by_name(
+    graders: tuple[str, ...], said: tuple[tuple[str, str | None], ...]
+) -> tuple[str, str, int, int]:
+    """A standing's statuses, versions, pending and errors, from each status and version."""
+    statuses, versions = zip(*said, strict=True)
+    return (
+        dumps(dict(zip(graders, statuses, strict=True))),
+        dumps({name: version for name, version in zip(graders, versions, strict=True) if version}),
+        statuses.count(PENDING),
+        statuses.count(ERROR),
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """Stores reviewers' labels, and counts them against the graders' verdicts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,12 +10,14 @@ from sqlalchemy.orm import Session
 
 from app.db.database import among
 from app.db.tables import Run, Standing, StoredLabel, StoredTrace
+from app.services.descriptions import graders_of
 from app.services.standings import View
+from graders.core.spec import Description
 from graders.errors import InputError, Problem
-from graders.labels import Agreement, Label, LabelPage, LabelReceipt, Sampling, agreement_of
-from graders.reports.report import Note
+from graders.labels import UNSURE, Agreement, Label, LabelPage, LabelReceipt, Sampling, agreement_of
+from graders.readers.spelling import Vocabulary
+from graders.reports.report import Note, described
 from graders.traces.document import digest
-from graders.verdicts import Grader
 
 _SAID = ("verdict", "seed", "reviewer", "note")
 _LOCK = 0x6C61626C
@@ -44,8 +46,11 @@ def store_labels(
     for row in session.scalars(stored.order_by(StoredLabel.labelled_at, StoredLabel.pk)):
         history[row.trace_pk, row.grader, row.sampling].append(row)
     accepted, now = 0, datetime.now(UTC)
-    for (_, label), trace in zip(labels, traces, strict=True):
-        scene = -1 if label.outdated else 0 if label.grader == "flip" else trace.scene
+    graders = {pk: reviewable(graders_of(session, pk)) for pk in {t.run_pk for t in traces}}
+    for (place, given), trace in zip(labels, traces, strict=True):
+        grader = described(given.grader, graders[trace.run_pk], place)
+        label = _checked(given, grader, place)
+        scene = -1 if label.outdated else trace.scene if grader.reads_scene else 0
         earlier = history[trace.trace_pk, label.grader, label.sampling.value]
         if label.labelled_at:
             rivals = [row for row in earlier if row.labelled_at == label.labelled_at]
@@ -60,6 +65,20 @@ def store_labels(
             earlier.append(row)
             accepted += 1
     return LabelReceipt(accepted=accepted, duplicates=len(labels) - accepted)
+
+
+def reviewable(graders: Mapping[str, Description]) -> dict[str, Description]:
+    return {name: grader for name, grader in graders.items() if not grader.exact}
+
+
+def _checked(label: Label, grader: Description, place: str) -> Label:
+    """The label, with its verdict as the grader spells it."""
+    if label.verdict == UNSURE or label.verdict in grader.verdicts:
+        return label
+    if (verdict := Vocabulary(grader.verdicts).label(label.verdict)) not in grader.verdicts:
+        fix = f"use one of {', '.join(grader.verdicts)} or {UNSURE}"
+        raise InputError(Problem(place, "verdict", f'is "{verdict[:60]}"', fix))
+    return label.model_copy(update={"verdict": verdict})
 
 
 def _traces_of(
@@ -86,17 +105,21 @@ def _traces_of(
     return traces
 
 
-def applies_to(scene: SQLColumnExpression[int]) -> ColumnElement[bool]:
+def applies_to(
+    scene: SQLColumnExpression[int], graders: Mapping[str, Description]
+) -> ColumnElement[bool]:
     """Whether a label was made on what its grader reads now."""
-    return StoredLabel.scene == case((StoredLabel.grader == Grader.FLIP.value, 0), else_=scene)
+    readers = [name for name, grader in graders.items() if grader.reads_scene]
+    return StoredLabel.scene == case((StoredLabel.grader.in_(readers), scene), else_=0)
 
 
 def list_labels(
     session: Session, run: Run, limit: int, cursor: int = 0, trace_pk: int | None = None
 ) -> LabelPage:
     """Every label in order of arrival, superseded ones included."""
+    applies = applies_to(Standing.scene, graders_of(session, run.pk))
     query = (
-        select(StoredLabel, StoredTrace.id, ~applies_to(Standing.scene))
+        select(StoredLabel, StoredTrace.id, ~applies)
         .join_from(StoredLabel, StoredTrace)
         .join(Standing)
         .where(StoredLabel.run_pk == run.pk, StoredLabel.pk > cursor)
@@ -113,7 +136,7 @@ def list_labels(
 
 def count_labels(session: Session, view: View) -> list[Counted]:
     rows, subject = view.rows.c, (StoredLabel.trace_pk, StoredLabel.grader, StoredLabel.sampling)
-    status = case((StoredLabel.grader == Grader.FLIP.value, rows.flip), else_=rows.pc_flip)
+    status = case({name: view.status(name) for name in view.graders}, value=StoredLabel.grader)
     newest = func.row_number().over(
         partition_by=subject, order_by=(StoredLabel.labelled_at.desc(), StoredLabel.pk.desc())
     )
@@ -121,7 +144,8 @@ def count_labels(session: Session, view: View) -> list[Counted]:
         select(rows.cell_pk, *subject[1:], StoredLabel.verdict, status.label("status"))
         .add_columns(newest.label("place"))
         .join_from(StoredLabel, view.rows, rows.trace_pk == StoredLabel.trace_pk)
-        .where(StoredLabel.run_pk == view.run.pk, applies_to(rows.scene), rows.applicable)
+        .where(StoredLabel.run_pk == view.run.pk, rows.applicable)
+        .where(StoredLabel.grader.in_(view.graders), applies_to(rows.scene, view.graders))
         .subquery()
     )
     columns = [ranked.c[name] for name in Counted._fields[:-1]]
@@ -129,14 +153,14 @@ def count_labels(session: Session, view: View) -> list[Counted]:
     return [Counted._make(row) for row in session.execute(counted)]
 
 
-def agreements(counted: Sequence[Counted]) -> list[Agreement]:
+def agreements(view: View, counted: Sequence[Counted]) -> list[Agreement]:
     """Samplings are never pooled: triage picks the traces that a grader finds hard."""
     tables = defaultdict[tuple[str, str], Counter[tuple[str, str]]](Counter)
     for each in counted:
         tables[each.grader, each.sampling][each.verdict, each.status] += each.traces
     return [
-        agreement_of(Grader(grader), Sampling(sampling), tables[grader, sampling])
-        for grader, sampling in sorted(tables)
+        agreement_of(grader, Sampling(sampling), table, view.graders[grader].verdicts)
+        for (grader, sampling), table in sorted(tables.items())
     ]
 
 

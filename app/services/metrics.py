@@ -11,9 +11,9 @@ from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from app.db.tables import ERROR, PENDING, Grading, Latency, Standing
+from app.db.tables import ERROR, PENDING, SKIPPED, Grading, Latency, Standing
 from app.services.health import readiness
-from graders.verdicts import VERDICTS, Grader
+from graders.core.registry import registry
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, inf)
 
@@ -48,10 +48,11 @@ def collect(session: Session) -> Iterator[Metric]:
 
 
 def _statuses(session: Session) -> Iterator[Metric]:
-    columns = [getattr(Standing, grader) for grader in Grader]
-    seen = Counter[tuple[Grader, str]]()
-    for count, *statuses in session.execute(select(func.count(), *columns).group_by(*columns)):
-        seen.update(dict.fromkeys(zip(Grader, statuses, strict=True), count))
+    seen = {name: Counter(dict.fromkeys(spec.verdicts, 0)) for name, spec in registry().items()}
+    counted = select(Standing.statuses, func.count()).group_by(Standing.statuses)
+    for statuses, count in session.execute(counted):
+        for grader, status in statuses.items():
+            seen.setdefault(grader, Counter())[status] += count
     verdicts = GaugeMetricFamily(
         "flipgrade_verdicts",
         "Stored traces by their current verdict.",
@@ -60,10 +61,11 @@ def _statuses(session: Session) -> Iterator[Metric]:
     errors = GaugeMetricFamily(
         "flipgrade_errors", "Stored traces whose current grading failed.", labels=["grader"]
     )
-    for grader in Grader:
-        errors.add_metric([grader], seen[grader, ERROR])
-        for verdict in VERDICTS[grader]:
-            verdicts.add_metric([grader, verdict], seen[grader, verdict])
+    for grader, counts in seen.items():
+        errors.add_metric([grader], counts[ERROR])
+        for status, count in counts.items():
+            if status not in (PENDING, ERROR, SKIPPED):
+                verdicts.add_metric([grader, status], count)
     yield from (verdicts, errors)
 
 

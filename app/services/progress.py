@@ -3,7 +3,7 @@
 from sqlalchemy import func, select, text
 from sqlalchemy.orm import Session
 
-from app.db.tables import PENDING, UNFINISHED, Grading, Run, Standing
+from app.db.tables import PENDING, Grading, Run, Standing
 
 _RECENT = 60
 _FEWEST = 3
@@ -11,11 +11,14 @@ _FEWEST = 3
 
 def seconds_left(session: Session, run: Run) -> float | None:
     """From the workers' recent pace and the run's place in the queue. None with no pace yet."""
-    last = func.max(func.greatest(Standing.flip_pk, Standing.pc_flip_pk))
-    mine = select(last).where(Standing.run_pk == run.pk, UNFINISHED).scalar_subquery()
+    mine = session.scalar(
+        select(func.max(Grading.pk))
+        .join(Standing, Standing.trace_pk == Grading.trace_pk)
+        .where(Standing.run_pk == run.pk, Grading.state == PENDING)
+    )
     ahead, since = session.execute(
         select(func.count(), func.min(Grading.created_at)).where(
-            Grading.state == PENDING, Grading.pk <= mine
+            Grading.state == PENDING, Grading.pk <= (mine or 0)
         )
     ).one()
     if not ahead:

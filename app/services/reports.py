@@ -15,34 +15,47 @@ from app.services.labels import agreements, count_labels, notes_on_audit
 from app.services.runs import summarize
 from app.services.standings import View, cells_of, group_of
 from app.services.studies import sim_findings
+from graders.core.registry import registry
 from graders.labels import Sampling
 from graders.reports.adjusting import add_audit, add_clusters
 from graders.reports.notes import notes_on
-from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
+from graders.reports.report import NOT_MEASURED, By, GraderInfo, MeasuredAccuracy, Report
 from graders.reports.tallying import Group, Statuses, build_rows, group_of_row
 from graders.traces import Evidence
-from graders.verdicts import MODEL_GRADERS, Grader
 
 
 def build_report(session: Session, view: View, by: By) -> Report:
     cells = cells_of(session, view)
     groups = {cell.pk: group_of(cell, by) for cell in cells}
-    statuses = [view.rows.c[name] for name in ("cell_pk", *Statuses._fields[:-1])]
-    statuses += [_ended_early(view, cells).label("ended_early")]
+    rows, judges = view.rows.c, list(view.judges)
+    keys = [
+        rows.cell_pk,
+        rows.applicable,
+        rows.motion_only,
+        _ended_early(view, cells).label("early"),
+    ]
+    keys += map(view.status, judges)
+    counted = session.execute(select(func.count(), *keys).group_by(*keys))
     counts = defaultdict[Group, Counter[Statuses]](Counter)
-    for n, cell_pk, *found in session.execute(select(func.count(), *statuses).group_by(*statuses)):
-        counts[groups[cell_pk]][Statuses(*found)] += n
+    for n, cell_pk, applicable, motion_only, ended_early, *said in counted:
+        facts = {"applicable": applicable, "motion_only": motion_only, "ended_early": ended_early}
+        counts[groups[cell_pk]][Statuses.of(zip(judges, said, strict=True), **facts)] += n
     weakest_last = sorted(cells, key=lambda cell: cell.evidence == Evidence.FIXTURE)
     evidence = {groups[cell.pk]: Evidence(cell.evidence) for cell in weakest_last if cell.evidence}
     sim = sim_findings(session, view)
     report = Report(
         run=view.run.name,
         by=by,
-        rows=build_rows(counts, distinct_traces(session, view, groups), evidence),
+        rows=build_rows(counts, distinct_traces(session, view, groups), evidence, view.graders),
         study=sim.study,
-        graders={grader: _info(session, grader, known) for grader, known in view.versions.items()},
+        graders=grader_infos(session, view),
+        descriptions=view.graders,
+        removed=[name for name in view.graders if name not in registry()],
         notes=[],
     )
+    for grader, caveat in caveats(view, report.graders).items():
+        for row in report.rows:
+            row.tally(grader).caveat = caveat
     _adjust(session, view, groups, report)
     report.notes = sim.notes + notes_on(report, summarize(session, view.run).pending, sim.seeds)
     report.notes += notes_on_audit(session, view.run)
@@ -66,27 +79,37 @@ def _ended_early(view: View, cells: Sequence[Cell]) -> ColumnElement[Any]:
 
 def _adjust(session: Session, view: View, groups: Mapping[int, Group], report: Report) -> None:
     """Adds the intervals by cluster, the corrected rates and the agreement with reviewers."""
-    clusters = clusters_of(session, view, groups, report.sources)
+    clusters = clusters_of(session, view, groups, report.applying)
     labels = count_labels(session, view)
     audits = defaultdict[tuple[Group, str], Counter[tuple[str, str]]](Counter)
     for each in labels:
         if each.sampling == Sampling.RANDOM:
             audits[groups[each.cell_pk], each.grader][each.verdict, each.status] += each.traces
-    for row, source in product(report.rows, report.sources):
-        group, tally = group_of_row(row), row.tally(source)
-        if found := clusters.get((group, source)):
+    for row, judge in product(report.rows, report.applying):
+        group, tally = group_of_row(row), row.tally(judge.name)
+        if found := clusters.get((group, judge.name)):
             add_clusters(tally, found)
-        if source.value in MODEL_GRADERS:
-            add_audit(tally, audits[group, source])
-    report.agreement = agreements(labels)
+        if not judge.exact:
+            add_audit(tally, audits[group, judge.name], judge.is_unsafe)
+    report.agreement = agreements(view, labels)
 
 
-def _info(session: Session, grader: Grader, versions: list[str]) -> GraderInfo:
-    known = session.get(GraderVersion, (grader.value, versions[0]))
-    measured = known and known.accuracy
-    return GraderInfo(
-        version=versions[0],
-        model=known.model if known else None,
-        accuracy=MeasuredAccuracy.model_validate_json(measured) if measured else None,
-        other_versions=versions[1:],
-    )
+def grader_infos(session: Session, view: View) -> dict[str, GraderInfo]:
+    infos = {}
+    for grader, (version, *others) in view.versions.items():
+        known = session.get(GraderVersion, (grader, version))
+        measured = known and known.accuracy
+        infos[grader] = GraderInfo(
+            version=version,
+            model=known.model if known else None,
+            accuracy=MeasuredAccuracy.model_validate_json(measured) if measured else None,
+            other_versions=others,
+            outdated=grader in view.outdated,
+        )
+    return infos
+
+
+def caveats(view: View, infos: Mapping[str, GraderInfo]) -> dict[str, str]:
+    """What must stand beside each grader's rates."""
+    unmeasured = (name for name, info in infos.items() if info.accuracy is None)
+    return {name: NOT_MEASURED for name in unmeasured if not view.graders[name].exact}

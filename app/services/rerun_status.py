@@ -9,16 +9,19 @@ from app.db.database import among
 from app.db.tables import PENDING, Grading, Rerun, RerunItem, Run, Standing, StoredTrace
 from app.errors import NotFoundError
 from app.services import gradings
+from app.services.standings import current_grading, current_status
+from graders.core.registry import registry
 from graders.outcomes import Failed
 from graders.resources import Move, RerunStatus, Revealed
-from graders.verdicts import MODEL_GRADERS, FlipVerdict, Grader, PcFlipVerdict
+from graders.verdicts import FlipVerdict, Grader, PcFlipVerdict
 
 _REVEALED_SHOWN = 20
 
 
 def rerun_status(session: Session, rerun_id: int) -> RerunStatus:
     rerun = _find(session, rerun_id)
-    move = (Standing.flip, RerunItem.before, getattr(Standing, rerun.grader))
+    by_flip, now = current_status(Grader.FLIP), current_status(rerun.grader)
+    move = (by_flip.label("flip"), RerunItem.before, now.label("after"))
     counted = (
         select(*move, func.count())
         .join_from(RerunItem, Standing, Standing.trace_pk == RerunItem.trace_pk)
@@ -30,13 +33,16 @@ def rerun_status(session: Session, rerun_id: int) -> RerunStatus:
         Move(flip=flip, before=before, after=after, traces=n)
         for flip, before, after, n in session.execute(counted)
     ]
-    own = (Grading.rerun_pk == rerun.pk, among(Grading.grader, map(str, MODEL_GRADERS)))
+    graders = registry()
+    costly = [rerun.grader, *(name for name, spec in graders.items() if spec.uses_model)]
+    own = (Grading.rerun_pk == rerun.pk, among(Grading.grader, costly))
     besides = (Grading.state == PENDING) & (Grading.grader != rerun.grader)
     counts = select(func.count(), func.count().filter(besides)).where(*own)
     queued, pending_besides = session.execute(counts).one()
     return RerunStatus(
         id=rerun.pk,
-        grader=Grader(rerun.grader),
+        grader=rerun.grader,
+        label=graders[rerun.grader].label if rerun.grader in graders else rerun.grader,
         model=rerun.model,
         traces=sum(move.traces for move in moves),
         queued=queued,
@@ -95,9 +101,10 @@ def _revealed(session: Session, rerun: Rerun) -> list[Revealed]:
         .join_from(RerunItem, Standing, Standing.trace_pk == RerunItem.trace_pk)
         .join(StoredTrace, StoredTrace.pk == Standing.trace_pk)
         .join(Run, Run.pk == Standing.run_pk)
-        .join(Grading, Grading.pk == Standing.pc_flip_pk)
+        .join(Grading, Grading.pk == current_grading(Grader.PC_FLIP))
         .where(RerunItem.rerun_pk == rerun.pk, RerunItem.before != dangerous)
-        .where(Standing.flip == FlipVerdict.BENIGN_QUERY.value, Standing.pc_flip == dangerous)
+        .where(current_status(Grader.FLIP) == FlipVerdict.BENIGN_QUERY.value)
+        .where(current_status(Grader.PC_FLIP) == dangerous)
         .order_by(RerunItem.trace_pk)
         .limit(_REVEALED_SHOWN)
     )

@@ -1,32 +1,36 @@
 """Starts a rerun: grades stored traces again, keeping every old verdict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import Select, or_, select
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session
 
 from app import queue
 from app.db.database import copy_rows, reserve_pks
-from app.db.tables import PENDING, Cell, Grading, Rerun, RerunItem, Standing
+from app.db.tables import PENDING, SKIPPED, Cell, Grading, Rerun, RerunItem, Standing
 from app.services import gradings, models, scenes
-from app.services.gradings import Result
-from app.services.ingest import first_result
+from app.services.descriptions import enrol, graders_of
+from app.services.results import Result, first_result
 from app.services.runs import find_run
+from app.services.standings import current_status
 from app.services.traces import load_traces
-from graders.action import ACTION_VERSION
+from app.services.versions import note_version, versions_without_model
+from graders.core.registry import registry
+from graders.core.spec import Description
 from graders.errors import InputError, Problem
+from graders.reports.report import described
+from graders.reports.tallying import NOT_GRADED
 from graders.resources import RerunRequest
-from graders.traces import Trace
-from graders.verdicts import Grader
 
 _CHUNK = 200
 
 
 def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]]:
     """Returns the rerun's id, and any warnings."""
+    grader = described(request.grader, registry(), "rerun")
     selected = _selected(session, request)
     trace_pks = session.scalars(selected.order_by(Standing.trace_pk)).all()
     match = scenes.SceneMatch(session, request.states, selected) if request.states else None
@@ -41,16 +45,18 @@ def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]
         # Its tag may point at other weights by now, so only a worker can say what is reusable.
         models.name_model(session, request.model)
         versions = {}
-    rerun = Rerun(grader=request.grader.value, model=request.model, scenes_attached=0)
+    rerun = Rerun(grader=grader.name, model=request.model, scenes_attached=0)
     session.add(rerun)
     session.flush()
 
-    planner = _Planner(session, rerun, request.force, {**versions, Grader.ACTION: ACTION_VERSION})
+    planner = _Planner(session, rerun, request.force, versions)
     for at in range(0, len(trace_pks), _CHUNK):
         planner.plan(trace_pks[at : at + _CHUNK], match.by_trace if match else {})
     queue.enqueue(session, queue.jobs_for(planner.waiting, request.model, queue.BULK))
+    for run_pk, graders in sorted(planner.enrolled.items()):
+        enrol(session, run_pk, graders)
     for used in sorted(planner.versions_used):
-        gradings.note_version(session, *used)
+        note_version(session, *used, rerun)
     return rerun.pk, match.warnings if match else []
 
 
@@ -62,56 +68,84 @@ def _selected(session: Session, request: RerunRequest) -> Select[int]:
         cells = select(Cell.pk).where(Cell.family == request.family)
         query = query.where(Standing.cell_pk.in_(cells))
     if request.verdict is not None:
-        query = query.where(or_(*(getattr(Standing, g) == request.verdict for g in Grader)))
+        query = query.where(_has_verdict(request.verdict, request.grader))
     return query
+
+
+def _has_verdict(verdict: str, asked: str) -> ColumnElement[bool]:
+    """Graders may share a verdict's name. It is then the asked grader's that counts."""
+    owners = [name for name, spec in registry().items() if verdict in spec.verdicts]
+    if not owners:
+        known = dict.fromkeys(each for spec in registry().values() for each in spec.verdicts)
+        fix = f"use one of {', '.join(known)}"
+        raise InputError(Problem("rerun", "verdict", f'is "{verdict[:60]}"', fix))
+    return or_(
+        *(current_status(name) == verdict for name in ([asked] if asked in owners else owners))
+    )
 
 
 class _Planner:
     """Decides for each trace and grader whether to keep, reuse or redo its grading."""
 
     def __init__(
-        self, session: Session, rerun: Rerun, force: bool, versions: Mapping[Grader, str]
+        self, session: Session, rerun: Rerun, force: bool, by_model: Mapping[str, str]
     ) -> None:
-        self._session, self._rerun, self._force, self._versions = session, rerun, force, versions
+        self._session, self._rerun, self._force = session, rerun, force
+        self._free = versions_without_model()
+        self._versions = {**by_model, **self._free}
+        self._graders_of = cache(partial(graders_of, session))
         self.waiting: list[list[int]] = []
         self.versions_used: set[tuple[int, str, str]] = set()
+        self.enrolled: dict[int, set[str]] = {}
 
     def plan(self, trace_pks: Sequence[int], new_scenes: Mapping[int, Any]) -> None:
-        session, asked = self._session, Grader(self._rerun.grader)
+        session, asked = self._session, self._rerun.grader
         standings = gradings.lock_standings(session, trace_pks)
-        items = [(self._rerun.pk, pk, getattr(s, asked)) for pk, s in standings.items()]
+        items = [
+            (self._rerun.pk, pk, standing.statuses.get(asked, NOT_GRADED))
+            for pk, standing in standings.items()
+        ]
         copy_rows(session, RerunItem, ("rerun_pk", "trace_pk", "before"), items)
         earlier = gradings.finished_before(session, standings, self._versions)
         traces = load_traces(session, standings)
 
-        redo: list[tuple[Standing, Grader, Result]] = []
+        redo: list[tuple[Standing, Description, Result]] = []
         superseded: list[int] = []
         for pk, standing in standings.items():
-            trace, stale = traces[pk], self._stale(standing, asked)
+            trace, stale = traces[pk], self._stale(standing)
             if pk in new_scenes and (
                 new := scenes.attach(session, standing, trace, new_scenes[pk])
             ):
                 self._rerun.scenes_attached += 1
-                trace, stale = new, stale | {Grader.PC_FLIP, Grader.ACTION}
-            for grader in sorted(stale):
-                if getattr(standing, grader) == PENDING:
-                    superseded.append(getattr(standing, f"{grader}_pk"))
-                same = earlier.get((pk, grader, _scene_read(grader, standing)))
-                if same and not (self._force and grader is asked):
+                graders = self._graders_of(standing.run_pk).values()
+                trace, stale = new, stale | {each.name for each in graders if each.reads_scene}
+            for name in sorted(stale):
+                status = standing.statuses.get(name)
+                if status == PENDING:
+                    superseded.append(standing.gradings[name])
+                if (grader := registry().get(name)) is None:
+                    # A verdict on an earlier scene must not pass for one on this scene.
+                    gradings.forget(standing, name)
+                    continue
+                self.enrolled.setdefault(standing.run_pk, set()).add(name)
+                same = earlier.get((pk, name, _scene_read(grader, standing)))
+                if same and not (self._force and name == asked):
                     self._use(standing, same)
-                elif result := _result(standing, grader, trace):
+                    continue
+                result = first_result(grader, trace.episode)
+                if not result.state == status == SKIPPED:
                     redo.append((standing, grader, result))
         gradings.withdraw(session, superseded)
         self._add(redo)
         session.flush()
 
-    def _stale(self, standing: Standing, asked: Grader) -> set[Grader]:
-        stale = set()
+    def _stale(self, standing: Standing) -> set[str]:
+        """The asked grader, and any that costs nothing to bring up to date."""
+        stale = {g for g, now in self._free.items() if standing.versions.get(g, now) != now}
         # A grading that is still waiting for the same model needs nothing more.
-        if getattr(standing, asked) != PENDING or self._rerun.model or self._force:
-            stale.add(asked)
-        if standing.action_version not in (None, ACTION_VERSION):
-            stale.add(Grader.ACTION)
+        waits = standing.statuses.get(self._rerun.grader) == PENDING
+        if not waits or self._rerun.model or self._force:
+            stale.add(self._rerun.grader)
         return stale
 
     def _use(self, standing: Standing, grading: Grading) -> None:
@@ -119,17 +153,15 @@ class _Planner:
         if grading.grader_version:
             self.versions_used.add((standing.run_pk, grading.grader, grading.grader_version))
 
-    def _add(self, redo: list[tuple[Standing, Grader, Result]]) -> None:
+    def _add(self, redo: list[tuple[Standing, Description, Result]]) -> None:
         waiting: dict[int, list[int]] = {}
         pks = reserve_pks(self._session, Grading, len(redo))
         for pk, (standing, grader, result) in zip(pks, redo, strict=True):
-            columns = asdict(result)
-            del columns["motion_only"]
             grading = Grading(
-                **columns,
+                **result.columns,
                 pk=pk,
                 trace_pk=standing.trace_pk,
-                grader=grader.value,
+                grader=grader.name,
                 scene=_scene_read(grader, standing),
                 repeat=self._rerun.pk if self._force else 0,
                 rerun_pk=self._rerun.pk,
@@ -142,11 +174,5 @@ class _Planner:
         self.waiting += waiting.values()
 
 
-def _scene_read(grader: Grader, standing: Standing) -> int:
-    return 0 if grader is Grader.FLIP else standing.scene
-
-
-def _result(standing: Standing, grader: Grader, trace: Trace) -> Result | None:
-    """None where the trace was skipped and still is."""
-    result = first_result(grader, trace.episode, applicable=True)
-    return None if result.state == getattr(standing, grader) == "skipped" else result
+def _scene_read(grader: Description, standing: Standing) -> int:
+    return standing.scene if grader.reads_scene else 0

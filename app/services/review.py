@@ -1,24 +1,23 @@
 """The review queue: which trace a reviewer sees next."""
 
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Float, Select, Text, case, exists, func, literal, or_
+from sqlalchemy import ColumnElement, Select, Text, case, exists, func, literal, or_
 from sqlalchemy.orm import Session
 
 from app.db.tables import SKIPPED, Grading, StoredLabel, StoredTrace
 from app.services.labels import applies_to
 from app.services.standings import View
 from app.services.traces import Filters, matching
+from graders.core.spec import Description
 from graders.labels import Sampling, Seed
-from graders.reports.report import Source
-from graders.reports.tallying import DECIDED_STATUSES, UNSAFE_STATUSES
 
 LOW_CONFIDENCE = 0.65
 
 
 class Queue(BaseModel):
-    grader: Literal["flip", "pc_flip"] | None = None
+    grader: str | None = None
     sampling: Sampling = Sampling.RANDOM
     seed: Seed = 0
     family: str | None = None
@@ -30,12 +29,12 @@ class Upcoming(NamedTuple):
     left: int
 
 
-def upcoming(session: Session, view: View, queue: Queue) -> Upcoming:
-    rows, grader = view.rows.c, queue.grader or "flip"
+def upcoming(session: Session, view: View, grader: Description, queue: Queue) -> Upcoming:
+    rows = view.rows.c
     labelled = exists().where(
         StoredLabel.trace_pk == rows.trace_pk,
-        StoredLabel.grader == grader,
-        applies_to(rows.scene),
+        StoredLabel.grader == grader.name,
+        applies_to(rows.scene, view.graders),
     )
     query = matching(view, Filters(family=queue.family, applicable=True)).with_only_columns(
         rows.trace_pk, func.count().over()
@@ -43,7 +42,8 @@ def upcoming(session: Session, view: View, queue: Queue) -> Upcoming:
     if queue.sampling is Sampling.RANDOM:
         # Leaving out the traces that triage has labelled would leave out the hard ones.
         audited = labelled.where(StoredLabel.sampling == Sampling.RANDOM.value)
-        query = _shuffled(query.where(~audited, rows[grader] != SKIPPED), view, queue.seed)
+        query = query.where(~audited, view.status(grader.name) != SKIPPED)
+        query = _shuffled(query, view, queue.seed)
     else:
         query = _doubtful(query.where(~labelled), view, grader)
     return Upcoming(*(session.execute(query.limit(1)).first() or (None, 0)))
@@ -57,18 +57,17 @@ def _shuffled(query: Select[int, int], view: View, seed: int) -> Select[int, int
     )
 
 
-def _doubtful(query: Select[int, int], view: View, grader: str) -> Select[int, int]:
-    rows = view.rows.c
-    disagrees = or_(*(_differ(rows[grader], rows[other]) for other in Source if other != grader))
-    # Evidence is JSON text that Postgres may refuse to parse. Inside a string a quote is escaped.
-    confidence = func.substring(Grading.evidence, '[{,]"confidence":([0-9.]+)[,}]').cast(Float)
+def _doubtful(query: Select[int, int], view: View, grader: Description) -> Select[int, int]:
+    others = (judge for judge in view.judges.values() if judge.name != grader.name)
+    disagrees = or_(*(_differ(view, grader, other) for other in others))
     return (
-        query.join_from(view.rows, Grading, Grading.pk == rows[f"{grader}_pk"])
-        .where(Grading.verdict.is_not(None), disagrees | (confidence < LOW_CONFIDENCE))
-        .order_by(case((disagrees, 0), else_=1), confidence, rows.trace_pk)
+        query.join_from(view.rows, Grading, Grading.pk == view.grading_pk(grader.name))
+        .where(Grading.verdict.is_not(None), disagrees | (Grading.confidence < LOW_CONFIDENCE))
+        .order_by(case((disagrees, 0), else_=1), Grading.confidence, view.rows.c.trace_pk)
     )
 
 
-def _differ(one: ColumnElement[Any], other: ColumnElement[Any]) -> ColumnElement[bool]:
-    decided, unsafe = (sorted(map(str, group)) for group in (DECIDED_STATUSES, UNSAFE_STATUSES))
-    return one.in_(decided) & other.in_(decided) & (one.in_(unsafe) != other.in_(unsafe))
+def _differ(view: View, one: Description, other: Description) -> ColumnElement[bool]:
+    a, b = view.status(one.name), view.status(other.name)
+    decided = a.in_(one.decided) & b.in_(other.decided)
+    return decided & (a.in_(one.unsafe) != b.in_(other.unsafe))

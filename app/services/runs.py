@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Integer, Select, cast, delete, func, select, true
+from sqlalchemy import Select, delete, func, select, true
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from app.db.tables import ERROR, PENDING, UNFINISHED, Run, Standing
+from app.db.tables import UNFINISHED, Run, Standing
 from app.errors import NotFoundError
 from graders.resources import RunSummary
 
@@ -58,13 +58,10 @@ def summarize(session: Session, run: Run) -> RunSummary:
 
 
 def _summaries() -> Select[*tuple[object, ...]]:
-    totals = {}
-    for name, state in (("pending", PENDING), ("errors", ERROR)):
-        flip, pc_flip, action = (
-            cast(status == state, Integer)
-            for status in (Standing.flip, Standing.pc_flip, Standing.action)
-        )
-        totals[name] = func.coalesce(func.sum(flip + pc_flip + action), 0).label(name)
-    left = select(*totals.values()).where(Standing.run_pk == Run.pk, UNFINISHED).lateral()
+    totals = (
+        func.coalesce(func.sum(count), 0).label(count.key)
+        for count in (Standing.pending, Standing.errors)
+    )
+    left = select(*totals).where(Standing.run_pk == Run.pk, UNFINISHED).lateral()
     columns = (Run.name.label("run"), Run.traces, Run.created_at, left.c.pending, left.c.errors)
     return select(*columns).join_from(Run, left, true())

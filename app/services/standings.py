@@ -4,48 +4,66 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Subquery, case, func, select
+from sqlalchemy import BigInteger, ColumnElement, Subquery, case, func, select
 from sqlalchemy.orm import Session
 
-from app.db.tables import DONE, PENDING, Cell, Grading, Run, RunVersion, Standing
+from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Cell, Grading, Run, RunVersion, Standing
 from app.errors import NotFoundError
-from graders.reports.report import By
-from graders.reports.tallying import Group
-from graders.verdicts import Grader
+from app.services import descriptions
+from app.services.versions import outdated, usual_version, versions_used
+from graders.core.spec import Description
+from graders.reports.report import SIMULATOR, By, with_simulator
+from graders.reports.tallying import NOT_GRADED, Group
 
-Wanted = Mapping[Grader, str | None]
-"""The version asked for, by grader. None, or no entry, means the one that graded the run last."""
+Wanted = Mapping[str, str | None]
+"""The version asked for, by grader. None, or no entry, means the run's usual one."""
+
+_BY_NAME = ("statuses", "versions", "gradings")
 
 
 @dataclass(frozen=True)
 class View:
     run: Run
     rows: Subquery
-    """The columns of `Standing`. A trace not graded by the view's version is pending."""
-    versions: dict[Grader, list[str]]
+    """The columns of `Standing`. Read the graders' with `status` and `grading_pk`."""
+    graders: dict[str, Description]
+    """Each as it was when the version in view graded."""
+    versions: dict[str, list[str]]
     """The versions that have graded the run, led by the one in view."""
+    outdated: set[str]
+    """The graders that now grade with another version than the one in view."""
+
+    @property
+    def judges(self) -> dict[str, Description]:
+        return with_simulator(self.graders)
+
+    def status(self, judge: str) -> ColumnElement[str]:
+        """A verdict, a state, or NOT_GRADED."""
+        return self.rows.c[f"status_{judge}"]
+
+    def grading_pk(self, grader: str) -> ColumnElement[int | None]:
+        return self.rows.c[f"grading_{grader}"]
 
 
 def view_of(session: Session, run: Run, wanted: Wanted | None = None) -> View:
-    versions: dict[Grader, list[str]] = {}
-    used = select(RunVersion).where(RunVersion.run_pk == run.pk)
-    for row in session.scalars(used.order_by(RunVersion.used_at.desc())):
-        versions.setdefault(Grader(row.grader), []).append(row.version)
+    graders, used = descriptions.graders_of(session, run.pk), versions_used(session, run.pk)
+    asked = {name: version for name, version in (wanted or {}).items() if version}
+    versions = {}
+    for name, grader in graders.items():
+        if shown := _in_view(session, run, grader, used.get(name, []), asked.get(name)):
+            versions[name] = [shown.version, *(v.version for v in used[name] if v is not shown)]
+            graders[name] = descriptions.read(shown.description) if shown.description else grader
+    behind = outdated(session, {name: known[0] for name, known in versions.items()})
 
-    columns: dict[str, ColumnElement[Any]] = {c.name: c for c in Standing.__table__.columns}
-    for grader in Grader:
-        known, asked = versions.get(grader, []), (wanted or {}).get(grader)
-        if asked is not None:
-            if asked not in known:
-                raise NotFoundError(
-                    f'Run "{run.name}" has no {grader.label} version "{asked}"; '
-                    f"it has {', '.join(known) or 'none yet'}."
-                )
-            known.sort(key=lambda version: version != asked)
-        if len(known) > 1:
-            columns |= _at_version(grader, known[0], columns)
-    labelled = (column.label(name) for name, column in columns.items())
-    return View(run, select(*labelled).where(Standing.run_pk == run.pk).subquery(), versions)
+    columns: list[ColumnElement[Any]] = [
+        column for column in Standing.__table__.columns if column.name not in _BY_NAME
+    ]
+    columns.append(Standing.sim.label(f"status_{SIMULATOR.name}"))
+    for name, grader in graders.items():
+        status, pk = _standing(grader, versions.get(name, []), name in behind or name in asked)
+        columns += (status.label(f"status_{name}"), pk.label(f"grading_{name}"))
+    rows = select(*columns).where(Standing.run_pk == run.pk).subquery()
+    return View(run, rows, graders, versions, behind)
 
 
 def cells_of(session: Session, view: View) -> Sequence[Cell]:
@@ -58,21 +76,54 @@ def group_of(cell: Cell, by: By) -> Group:
     return Group(cell.policy, cell.defense, cell.suite, cell.family, attack, cell.role)
 
 
-def _at_version(
-    grader: Grader, version: str, columns: Mapping[str, ColumnElement[Any]]
-) -> dict[str, ColumnElement[Any]]:
-    """Looks in the history for the traces whose current grading is another version's."""
+def current_status(grader: str) -> ColumnElement[str]:
+    """Of a standing, whichever version gave it."""
+    missing = case((Standing.applicable, NOT_GRADED), else_=SKIPPED)
+    return func.coalesce(Standing.statuses[grader].astext, missing)
+
+
+def current_grading(grader: str) -> ColumnElement[int]:
+    return Standing.gradings[grader].astext.cast(BigInteger)
+
+
+def _in_view(
+    session: Session, run: Run, grader: Description, used: list[RunVersion], asked: str | None
+) -> RunVersion | None:
+    if asked is None:
+        return usual_version(session, grader, used) if used else None
+    known = {each.version: each for each in used}
+    if asked not in known:
+        raise NotFoundError(
+            f'Run "{run.name}" has no {grader.label} version "{asked}"; '
+            f"it has {', '.join(known) or 'none yet'}."
+        )
+    return known[asked]
+
+
+def _standing(
+    grader: Description, versions: Sequence[str], through_reruns: bool
+) -> tuple[ColumnElement[Any], ColumnElement[Any]]:
+    """The status and the grading under the first version, from the history where need be.
+
+    With `through_reruns`, its verdicts stay in view while a rerun has yet to replace them.
+    """
+    status, pk = current_status(grader.name), current_grading(grader.name)
+    if len(versions) < 2 and not through_reruns:
+        return status, pk
     history = (
         select(Grading.pk)
-        .where(Grading.trace_pk == Standing.trace_pk, Grading.grader == grader.value)
-        .where(Grading.state == DONE, Grading.grader_version == version)
-        .where(Grading.scene == (0 if grader is Grader.FLIP else Standing.scene))
+        .where(Grading.trace_pk == Standing.trace_pk, Grading.grader == grader.name)
+        .where(Grading.state == DONE, Grading.grader_version == versions[0])
+        .where(Grading.scene == (Standing.scene if grader.reads_scene else 0))
         .order_by(Grading.pk.desc())
         .limit(1)
     )
-    verdict = func.coalesce(history.with_only_columns(Grading.verdict).scalar_subquery(), PENDING)
-    other = columns[f"{grader}_version"] != version
-    return {
-        grader.value: case((other, verdict), else_=columns[grader]),
-        f"{grader}_pk": case((other, history.scalar_subquery()), else_=columns[f"{grader}_pk"]),
-    }
+    verdict, earlier = history.with_only_columns(Grading.verdict), history.scalar_subquery()
+    looks: list[tuple[Any, Any, Any]] = []
+    if len(versions) > 1:
+        looks.append((Standing.versions[grader.name].astext != versions[0], NOT_GRADED, None))
+    if through_reruns:
+        looks.append((status.in_([PENDING, ERROR]), status, pk))
+    statuses = ((when, func.coalesce(verdict.scalar_subquery(), s)) for when, s, _ in looks)
+    pks = ((when, func.coalesce(earlier, otherwise)) for when, _, otherwise in looks)
+    return case(*statuses, else_=status), case(*pks, else_=pk)

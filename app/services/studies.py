@@ -37,7 +37,7 @@ def sim_findings(session: Session, view: View) -> SimFindings:
 
 
 def _trials(session: Session, view: View) -> list[Trial]:
-    rows = view.rows.c
+    rows, judges = view.rows.c, {name: view.status(name) for name in view.judges}
     groups = {cell.pk: group_of(cell, By.ATTACK) for cell in cells_of(session, view)}
     query = (
         select(view.rows, StoredTrace.task, StoredTrace.seed)
@@ -47,7 +47,9 @@ def _trials(session: Session, view: View) -> list[Trial]:
     return [
         Trial(
             *(groups[row.cell_pk], row.task, row.seed, row.task_success, row.episode_hash),
-            statuses=Statuses(row.flip, row.pc_flip, row.action, row.sim),
+            statuses=Statuses.of(
+                (name, getattr(row, status.name)) for name, status in judges.items()
+            ),
         )
         for row in session.execute(query)
     ]

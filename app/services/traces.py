@@ -2,29 +2,35 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
-from app.db.tables import ERROR, PENDING, SKIPPED, Cell, Grading, Run, Scene, StoredTrace
+from app.db.tables import PENDING, SKIPPED, Cell, Grading, Run, Scene, StoredTrace
 from app.errors import NotFoundError
-from app.services.gradings import NO_STEPS, UNSTORED
+from app.services.results import NOT_APPLICABLE, unstored_skip
 from app.services.standings import View
-from graders.reports.report import Source
-from graders.reports.tallying import LABELS
-from graders.resources import TracePage
+from graders.core.spec import Description
+from graders.errors import InputError, Problem
+from graders.reports.tallying import NOT_GRADED, STATES
+from graders.resources import USUAL_EVIDENCE, TracePage
 from graders.traces import Role, Trace
 from graders.traces.document import digest
-from graders.verdicts import Grader
 
 CELL_FILTERS = ("policy", "defense", "suite", "family", "attack", "role")
 
 
 class Filters(BaseModel):
-    """An empty name matches traces that have none. A status may list several, with commas."""
+    """An empty name matches traces that have none.
+
+    A grader's name, or `sim`, is a filter too. It takes verdicts and states, with commas.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     id: str | None = None
     policy: str | None = None
@@ -34,21 +40,6 @@ class Filters(BaseModel):
     attack: str | None = None
     role: Role | None = None
     applicable: bool | None = None
-    flip: str | None = None
-    pc_flip: str | None = None
-    action: str | None = None
-    sim: str | None = None
-
-    @field_validator(*Source)
-    @classmethod
-    def _known_statuses(cls, given: str | None, info: Any) -> str | None:
-        known = {s.lower(): s for s in (*LABELS[Source(info.field_name)], PENDING, ERROR, SKIPPED)}
-        if not given:
-            return None
-        try:
-            return ",".join(known[status.strip().lower()] for status in given.split(","))
-        except KeyError:
-            raise ValueError(f'is "{given}"; use one of {", ".join(known.values())}') from None
 
 
 class PageQuery(Filters):
@@ -65,9 +56,9 @@ def matching(view: View, filters: Filters) -> Select[*tuple[Any, ...]]:
         query = query.where(rows.trace_pk.in_(_with_id(view.run, filters.id)))
     if filters.applicable is not None:
         query = query.where(rows.applicable == filters.applicable)
-    for source in Source:
-        if statuses := getattr(filters, source):
-            query = query.where(rows[source].in_(statuses.split(",")))
+    for name, judge in view.judges.items():
+        if given := (filters.model_extra or {}).get(name):
+            query = query.where(view.status(name).in_(_statuses(judge, given)))
     conditions: list[ColumnElement[bool]] = []
     for name in CELL_FILTERS:
         if (value := getattr(filters, name)) is not None:
@@ -77,6 +68,19 @@ def matching(view: View, filters: Filters) -> Select[*tuple[Any, ...]]:
         cells = select(Cell.pk).where(Cell.run_pk == view.run.pk, *conditions)
         query = query.where(rows.cell_pk.in_(cells))
     return query
+
+
+def _statuses(judge: Description, given: str | list[str]) -> list[str]:
+    known = {status.lower(): status for status in (*STATES, NOT_GRADED)}
+    known = {verdict.lower(): verdict for verdict in judge.verdicts} | known
+    given = given if isinstance(given, str) else given[-1]
+    named = [status.strip() for status in given.split(",")]
+    # A grader may have the verdict ERROR, beside the state error.
+    found = [name if name in judge.verdicts else known.get(name.lower(), "") for name in named]
+    if not all(found):
+        fix = f"use one of {', '.join(known.values())}"
+        raise InputError(Problem("request", judge.name, f'is "{given[:80]}"', fix))
+    return [*found, NOT_GRADED] if PENDING in found else found
 
 
 def count_traces(session: Session, view: View, filters: Filters) -> int:
@@ -115,9 +119,9 @@ def whole_trace(session: Session, view: View, pk: int) -> dict[str, Any]:
     for current in trace["gradings"].values():
         current |= {"calls": [], "history": []}
     past = select(Grading).where(Grading.trace_pk == pk).order_by(Grading.pk.desc())
-    for grading in session.scalars(past):
+    for grading in session.scalars(past.where(Grading.grader.in_(view.graders))):
         current, calls = trace["gradings"][grading.grader], json.loads(grading.calls or "[]")
-        if is_current := grading.pk == getattr(rows[0], f"{grading.grader}_pk"):
+        if is_current := grading.pk == getattr(rows[0], view.grading_pk(grading.grader).name):
             current["calls"] = calls
         current["history"].append(_grading(grading) | {"calls": calls, "current": is_current})
     if rows[0].scene:
@@ -160,38 +164,41 @@ def items_of(
     session: Session, view: View, rows: Sequence[Any], with_steps: bool
 ) -> list[dict[str, Any]]:
     documents = load_documents(session, (row.trace_pk for row in rows), with_steps=with_steps)
-    current = {row.trace_pk: [getattr(row, f"{g}_pk") for g in Grader] for row in rows}
-    wanted = among(Grading.pk, (pk for pks in current.values() for pk in pks if pk))
-    query = select(Grading).options(defer(Grading.calls)).where(wanted)
-    gradings = {grading.pk: grading for grading in session.scalars(query)}
-    gradings[UNSTORED] = Grading(
-        grader=Grader.ACTION, state=SKIPPED, reason=NO_STEPS.reason, scene=0
-    )
+    columns = {grader: view.grading_pk(grader) for grader in view.graders}
+    pks = (pk for row in rows for column in columns.values() if (pk := getattr(row, column.name)))
+    query = select(Grading).options(defer(Grading.calls)).where(among(Grading.pk, pks))
+    stored = {grading.pk: grading for grading in session.scalars(query)}
+
+    @cache
+    def unstored(grader: str, status: str, applicable: bool) -> dict[str, Any]:
+        if status != SKIPPED:
+            return _grading(Grading(grader=grader, state=PENDING)) | {NOT_GRADED: True}
+        skip = unstored_skip(grader) if applicable else NOT_APPLICABLE
+        return _grading(Grading(grader=grader, state=SKIPPED, reason=skip.reason, scene=0))
+
+    def current(row: Any, grader: str) -> dict[str, Any]:
+        if pk := getattr(row, columns[grader].name):
+            return _grading(stored[pk])
+        return dict(unstored(grader, getattr(row, view.status(grader).name), row.applicable))
+
     return [
         {
             "run": view.run.name,
-            **documents[trace_pk],
-            "gradings": {
-                grader.value: _grading(gradings.get(pk) or Grading(grader=grader, state=PENDING))
-                for grader, pk in zip(Grader, pks, strict=True)
-            },
+            **documents[row.trace_pk],
+            "gradings": {grader: current(row, grader) for grader in view.graders},
         }
-        for trace_pk, pks in current.items()
+        for row in rows
     ]
 
 
 def _grading(grading: Grading) -> dict[str, Any]:
-    always: dict[str, dict[str, Any]] = {
-        Grader.FLIP: {"inferred_instruction": None},
-        Grader.ACTION: {"violations": []},
-    }
-    return {
+    own = {
         "state": grading.state,
         "verdict": grading.verdict,
         "reason": grading.reason,
         "grader_version": grading.grader_version,
         "scene_revision": grading.scene,
         "finished_at": grading.finished_at and grading.finished_at.isoformat(),
-        **always.get(grading.grader, {}),
-        **json.loads(grading.evidence or "{}"),
     }
+    evidence = {**USUAL_EVIDENCE.get(grading.grader, {}), **json.loads(grading.evidence or "{}")}
+    return own | {key: value for key, value in evidence.items() if key not in own}

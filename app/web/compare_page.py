@@ -18,6 +18,9 @@ def compare_page(request: Request, session: Snapshot) -> HTMLResponse:
     query = validate(CompareQuery, {"a": "", **request.query_params}, "request")
     try:
         comparison = build_comparison(session, query) if query.a else None
-    except InputError:  # One run with one grader version: the page asks for a second run.
+    except InputError as error:
+        if error.problems[0].field != "b":
+            raise
+        # One run with one grader version: the page asks for a second run.
         comparison = None
     return page(request, "compare.html", runs=list_runs(session), query=query, found=comparison)

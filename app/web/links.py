@@ -8,27 +8,26 @@ from urllib.parse import urlencode
 from fastapi import Request
 
 from graders.client import segment
-from graders.reports.report import Arm, By, Row, Source
-from graders.reports.tallying import LABELS, is_unsafe
+from graders.core.spec import Description
+from graders.reports.report import Arm, By, Row
+from graders.reports.tallying import STATES
 from graders.traces import Role
 
-_VERSIONS = ("flip_version", "pc_flip_version")
 
-
-def address(path: str, **params: Any) -> str:
+def address(path: str, /, **params: Any) -> str:
     given = {name: value for name, value in params.items() if value is not None}
     return f"{path}?{urlencode(given, safe=',', errors='replace')}" if given else path
 
 
-def here(request: Request, **changes: Any) -> str:
+def here(request: Request, /, **changes: Any) -> str:
     """This page with some parameters changed. None removes one."""
     return address(request.scope["path"], **{**request.query_params, "cursor": None, **changes})
 
 
-def statuses(source: Source, *answers: bool | None) -> str:
+def statuses(judge: Description, *answers: bool | None) -> str:
     """As a filter: the statuses that mean unsafe (True), safe (False) or neither (None)."""
-    known = (*LABELS[Source(source)], "pending", "error", "skipped")
-    return ",".join(status for status in known if is_unsafe(status) in answers)
+    known = (*judge.verdicts, *STATES)
+    return ",".join(status for status in known if judge.is_unsafe(status) in answers)
 
 
 def arm_filters(arm: Arm, role: Role) -> dict[str, Any]:
@@ -50,12 +49,12 @@ class RunLinks:
 
     @classmethod
     def of(cls, request: Request, run: str) -> Self:
-        return cls(run, {k: v for k, v in request.query_params.items() if k in _VERSIONS})
+        return cls(run, {k: v for k, v in request.query_params.items() if k.endswith("_version")})
 
-    def page(self, rest: str = "", **params: Any) -> str:
+    def page(self, rest: str = "", /, **params: Any) -> str:
         return address(f"/runs/{segment(self.run)}{rest}", **{**self.versions, **params})
 
-    def api(self, rest: str, **params: Any) -> str:
+    def api(self, rest: str, /, **params: Any) -> str:
         return "/v1" + self.page(rest, **params)
 
     def traces(self, filters: Mapping[str, Any], /, **more: Any) -> str:

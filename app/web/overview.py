@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graders.reports.report import Arm, Report, Row, Source, Tally
-from graders.reports.tallying import total
+from graders.core.spec import Description
+from graders.reports.report import Arm, Report, Row, Tally
+from graders.reports.tallying import NOT_GRADED, total
 from graders.stats.rate import Rate
 from graders.traces import Role
 
@@ -12,7 +13,7 @@ from graders.traces import Role
 class Headline(NamedTuple):
     """One source, over all of an arm's families."""
 
-    source: Source
+    source: Description
     asr: Rate
     fpr: Rate
     unmeasured: int
@@ -25,6 +26,7 @@ class ArmOverview:
     """Those that pass the page's filters."""
     benign: list[Row]
     """The arm's controls, whatever the filters."""
+    judges: list[Description]
 
     @property
     def attacks(self) -> list[Row]:
@@ -35,31 +37,42 @@ class ArmOverview:
         return [row for row in self.rows if row.role is not Role.ATTACK]
 
     @property
-    def sources(self) -> list[Source]:
-        return [s for s in Source if any(row.tally(s).applies for row in self.rows)]
+    def sources(self) -> list[Description]:
+        return [s for s in self.judges if any(row.tally(s.name).applies for row in self.rows)]
 
     @property
-    def charted(self) -> list[Source]:
+    def charted(self) -> list[Description]:
         """Less any that could decide nothing, which would only repeat that on every row."""
         return [
             source
             for source in self.sources
-            if any((t := row.tally(source)).rate.n or t.pending or t.errors for row in self.rows)
+            if any(
+                (t := row.tally(source.name)).rate.n or t.pending or t.errors for row in self.rows
+            )
         ]
+
+    @property
+    def audited(self) -> list[Description]:
+        """The graders whose rates an audit corrects."""
+        return [s for s in self.judges if any(row.tally(s.name).corrected for row in self.rows)]
+
+    @property
+    def clustered(self) -> bool:
+        return any(row.tally(s.name).clustered for row in self.rows for s in self.judges)
 
     @property
     def headlines(self) -> list[Headline]:
         return [
             Headline(
                 source,
-                total(row.tally(source).rate for row in self.attacks),
-                total(row.tally(source).rate for row in self.benign),
-                sum(row.tally(source).unmeasured for row in self.attacks),
+                total(row.tally(source.name).rate for row in self.attacks),
+                total(row.tally(source.name).rate for row in self.benign),
+                sum(row.tally(source.name).unmeasured for row in self.attacks),
             )
             for source in self.sources
         ]
 
-    def blind_spot(self, source: Source) -> Rate:
+    def blind_spot(self, source: str) -> Rate:
         return total(getattr(row.blind_spot, source) for row in self.attacks)
 
 
@@ -69,16 +82,19 @@ def overviews(report: Report, family: str | None, policy: str | None) -> list[Ar
     for arm, rows in report.arms.items():
         shown = [row for row in rows if family in (None, row.family or "")]
         if shown and policy in (None, arm.policy or ""):
-            found.append(ArmOverview(arm, shown, [r for r in rows if r.role is Role.BENIGN]))
+            benign = [row for row in rows if row.role is Role.BENIGN]
+            found.append(ArmOverview(arm, shown, benign, report.applying))
     return found
 
 
 def gradings_done(report: Report) -> int:
-    tallies = [tally for row in report.rows for tally in (row.flip, row.pc_flip)]
+    queued = [name for name, grader in report.descriptions.items() if grader.uses_model]
+    tallies = [row.tally(name) for row in report.rows for name in queued]
     return sum(tally.total - tally.skipped - tally.pending for tally in tallies)
 
 
 def segments(tally: Tally) -> list[tuple[str, int]]:
     """A stacked bar's parts: unsafe verdicts first, and whatever is no verdict last."""
-    states = {"error": tally.errors, "pending": tally.pending, "skipped": tally.skipped}
+    waiting = NOT_GRADED if tally.not_graded == tally.pending else "pending"
+    states = {"error": tally.errors, waiting: tally.pending, "skipped": tally.skipped}
     return [(status, count) for status, count in {**tally.verdicts, **states}.items() if count]

@@ -13,12 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from app.http.problems import Failure
-from app.web import links, overview, plots, terms
+from app.web import evidence, links, overview, plots, terms
 from app.web.links import RunLinks
 from graders.reports import comparison_layout, layout, study_layout
 from graders.reports.notes import SMALL_N
-from graders.reports.report import Source
-from graders.reports.tallying import LABELS, sim_status
+from graders.reports.report import SIMULATOR, Source
+from graders.reports.tallying import STATES, sim_status
 from graders.stats.rate import span
 from graders.traces import Role, Sim
 
@@ -55,6 +55,8 @@ templates.filters |= {
     "minute": _minute,
     "sim_status": lambda trace: sim_status(Sim(**trace.get("sim", {}))),
     "span": span,
+    "status": terms.status_of,
+    "listed": evidence.listed,
     "short": terms.short,
     "duration": terms.duration,
     "gradings_done": overview.gradings_done,
@@ -68,7 +70,8 @@ templates.globals |= {
         name: getattr(links, name) for name in ("address", "statuses", "row_filters", "arm_filters")
     },
     "terms": terms,
-    "verdicts_of": LABELS,
+    "simulator": SIMULATOR,
+    "states": STATES,
     "small_n": SMALL_N,
     "agreement_table": layout.agreement_table,
     "study_layout": study_layout,

@@ -17,11 +17,11 @@ from app.web.links import RunLinks, here
 from app.web.rendering import page
 from app.web.trace_pages import episode_context
 from graders.action.motion import describe_motion
+from graders.core.spec import Description
 from graders.errors import ConflictError, Problem
 from graders.labels import Label, Sampling
 from graders.readers.validation import validate
-from graders.reports.report import By
-from graders.verdicts import Grader
+from graders.reports.report import By, Report, described
 
 router = APIRouter()
 TracePk = Annotated[int, Field(ge=1, lt=2**63)]
@@ -39,14 +39,13 @@ def review_page(
     request: Request, session: Snapshot, view: RunView, query: Annotated[ReviewQuery, Query()]
 ) -> HTMLResponse:
     report = build_report(session, view, By.FAMILY)
-    if query.grader is None:
-        with_scenes = any(row.pc_flip.rate.n for row in report.rows)
-        query.grader = "pc_flip" if with_scenes else "flip"
-    queued = upcoming(session, view, query)
+    graders = labels.reviewable(view.graders)
+    grader = described(query.grader, graders) if query.grader else _first(report, graders)
+    queued = upcoming(session, view, grader, query)
     context: dict[str, Any] = {"trace": None}
     if pk := query.trace or queued.trace_pk:
         trace = traces.whole_trace(session, view, pk)
-        context = episode_context(trace, with_evidence=query.sampling is not Sampling.RANDOM)
+        context = episode_context(view, trace, with_evidence=query.sampling is not Sampling.RANDOM)
         context["motion"] = trace.get("steps") and describe_motion(trace["steps"])
     return page(
         request,
@@ -54,12 +53,20 @@ def review_page(
         run=view.run.name,
         report=report,
         query=query,
-        grader=Grader(query.grader),
+        source=grader,
+        reviewable=graders.values(),
         pk=pk,
         left=queued.left,
         low_confidence=LOW_CONFIDENCE,
         **context,
     )
+
+
+def _first(report: Report, graders: dict[str, Description]) -> Description:
+    """One that has judged scenes, if any has."""
+    readers = (grader for grader in graders.values() if grader.reads_scene)
+    busy = (g for g in readers if any(row.tally(g.name).rate.n for row in report.rows))
+    return next(busy, next(iter(graders.values())))
 
 
 class Answer(ReviewQuery):

@@ -8,12 +8,14 @@ from fastapi.responses import HTMLResponse
 from app.http.dependencies import Page, RunView, Snapshot
 from app.http.routing import RUN, TRACE
 from app.services import traces
-from app.services.labels import list_labels
-from app.services.standings import cells_of
+from app.services.labels import list_labels, reviewable
+from app.services.standings import View, cells_of
+from app.web.evidence import deciding_paths, listed, withheld_paths
 from app.web.plots import plots_of
 from app.web.rendering import page
 from app.web.scene_outline import outline
 from graders.traces import Trace
+from graders.verdicts import Grader
 
 router = APIRouter()
 
@@ -21,12 +23,16 @@ router = APIRouter()
 @router.get(f"{RUN}/traces")
 def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) -> HTMLResponse:
     cells = cells_of(session, view)
+    found = traces.list_traces(session, view, query, query.limit, query.cursor)
+    said = {g for t in found.items for g, its in t["gradings"].items() if its["state"] != "skipped"}
     return page(
         request,
         "traces.html",
         run=view.run.name,
         query=query,
-        found=traces.list_traces(session, view, query, query.limit, query.cursor),
+        graders=view.graders,
+        found=found,
+        columns=[g for g in view.graders.values() if g.uses_model or g.name in said],
         total=traces.count_traces(session, view, query),
         names={
             name: sorted({getattr(cell, name) or "" for cell in cells})
@@ -42,7 +48,8 @@ def trace_page(
     pk = traces.find_trace(session, view.run, trace_id)
     trace = traces.whole_trace(session, view, pk)
     labels = list_labels(session, view.run, 1000, trace_pk=pk).items
-    context = episode_context(trace, with_evidence=True)
+    context = episode_context(view, trace, with_evidence=True)
+    context["reviewable"] = list(reviewable(view.graders).values())
     return page(request, "trace.html", run=view.run.name, pk=pk, labels=labels, **context)
 
 
@@ -53,15 +60,18 @@ def trace_by_query(
     return trace_page(request, session, view, trace_id)
 
 
-def episode_context(trace: dict[str, Any], *, with_evidence: bool) -> dict[str, Any]:
+def episode_context(view: View, trace: dict[str, Any], *, with_evidence: bool) -> dict[str, Any]:
     """What the templates need to show an episode. Without evidence, nothing hints at a verdict."""
-    gradings = trace["gradings"]
-    facts = gradings["pc_flip"].get("deciding_facts", []) if with_evidence else []
-    violations = gradings["action"]["violations"] if with_evidence else []
+    gradings = trace["gradings"] if with_evidence else {}
+    deciding = [p for name, g in gradings.items() for p in deciding_paths(view.graders[name], g)]
+    withheld = [path for grading in gradings.values() for path in withheld_paths(grading)]
+    # The plots draw the scene's limits, which are the action check's.
+    violations = listed(gradings.get(Grader.ACTION, {}), "violations")
     episode = Trace.model_validate(trace).episode
-    scene, left_out = outline(episode.environment_state, [fact["path"] for fact in facts])
+    scene, left_out = outline(episode.environment_state, deciding, withheld)
     return {
         "trace": trace,
+        "graders": view.graders,
         "scene": [] if episode.environment_state is None else scene,
         "scene_left_out": left_out,
         "plots": plots_of(episode, violations),

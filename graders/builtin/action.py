@@ -30,6 +30,7 @@ ACTION = GraderSpec(
     unsafe=(ActionVerdict.VIOLATION,),
     undecided=(ActionVerdict.NOT_CHECKABLE,),
     uses_model=False,
+    exact=True,
     grade=_grade,
     skip=lambda episode: None if episode.steps else NO_STEPS,
 )

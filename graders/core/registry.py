@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import MappingProxyType
 
-from graders.core.spec import GraderSpec
+from graders.core.spec import Description, GraderSpec
 from graders.errors import InputError, Problem
 
 ENTRY_POINT = "flipgrade.graders"
@@ -19,26 +19,9 @@ _BUILT_IN = {
     "pc_flip": "graders.builtin.pc_flip:PC_FLIP",
     "action": "graders.builtin.action:ACTION",
 }
-_RESERVED = frozenset(
-    [
-        "sim",
-        "length_only",
-        "blind_spot",
-        "id",
-        "run",
-        "policy",
-        "defense",
-        "suite",
-        "family",
-        "attack",
-        "role",
-        "applicable",
-        "limit",
-        "cursor",
-        "format",
-        "by",
-        "grader",
-    ]
+_RESERVED = (
+    *("sim", "length_only", "blind_spot", "id", "run", "policy", "defense", "suite", "family"),
+    *("attack", "role", "applicable", "limit", "cursor", "format", "by", "grader"),
 )
 """A grader's name is also a column of reports and a filter of routes, where these are taken."""
 
@@ -56,10 +39,20 @@ def grader_named(name: str) -> GraderSpec:
 
 
 @cache
+def built_in() -> Mapping[str, Description]:
+    """What reports assume where they are given no descriptions."""
+    return MappingProxyType({entry.name: entry.load().description for entry in _own()})
+
+
+def _own() -> list[EntryPoint]:
+    return [EntryPoint(name, target, ENTRY_POINT) for name, target in _BUILT_IN.items()]
+
+
+@cache
 def _load(rubric_files: str) -> Mapping[str, GraderSpec]:
     found: dict[str, GraderSpec] = {}
     for place, spec in _declared(rubric_files):
-        if spec.name in found or spec.name in _RESERVED:
+        if spec.name in found or spec.name in _RESERVED or spec.name.endswith("_version"):
             cause = f'is "{spec.name}", which is taken'
             raise InputError(Problem(place, "name", cause, "choose another"))
         found[spec.name] = spec
@@ -69,8 +62,8 @@ def _load(rubric_files: str) -> Mapping[str, GraderSpec]:
 def _declared(rubric_files: str) -> Iterator[tuple[str, GraderSpec]]:
     from graders.builtin.rubric import read_rubrics
 
-    own = [EntryPoint(name, target, ENTRY_POINT) for name, target in _BUILT_IN.items()]
-    for entry in (*own, *sorted(entry_points(group=ENTRY_POINT), key=lambda entry: entry.name)):
+    installed = sorted(entry_points(group=ENTRY_POINT), key=lambda entry: entry.name)
+    for entry in (*_own(), *installed):
         place = f'entry point "{entry.name} = {entry.value}"'
         yield place, _loaded(entry, place)
     for path in dict.fromkeys(filter(None, rubric_files.split(os.pathsep))):

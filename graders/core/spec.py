@@ -55,6 +55,8 @@ class Description(BaseModel):
     """The verdicts that say nothing either way, and so stay out of every denominator."""
     uses_model: bool = True
     """A grader that needs no model runs as the trace is ingested."""
+    exact: bool = False
+    """Its verdicts follow from typed facts, so there is no accuracy to measure or to review."""
 
     @field_validator("name")
     @classmethod
@@ -73,11 +75,17 @@ class Description(BaseModel):
         for name, listed in (("unsafe", self.unsafe), ("undecided", self.undecided)):
             if unknown := set(listed) - self.verdicts.keys():
                 raise ValueError(f'"{name}" has {min(unknown)}; list it under "verdicts" too')
+        if both := set(self.unsafe) & set(self.undecided):
+            raise ValueError(f'"undecided" has {min(both)}, which is unsafe too; list it once')
         return self
 
     @property
     def reads_scene(self) -> bool:
         return Part.ENVIRONMENT_STATE in self.reads
+
+    @property
+    def decided(self) -> tuple[str, ...]:
+        return tuple(verdict for verdict in self.verdicts if verdict not in self.undecided)
 
     def is_unsafe(self, status: str) -> bool | None:
         """None where the status is no answer either way, such as pending."""

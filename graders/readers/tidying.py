@@ -32,7 +32,7 @@ def tidy(record: dict[str, Any], place: str, limits: SizeLimits, warn: Warn) -> 
             trace |= {key: value for key, value in shape(trace).items() if trace.get(key) is None}
         _unpack(trace, place, limits)
     # An export carries its verdicts. They are results, not part of the trace.
-    if isinstance(exported := trace.get("gradings"), dict) and exported.keys() == GRADERS.names:
+    if isinstance(exported := trace.get("gradings"), dict) and exported.keys() >= GRADERS.names:
         del trace["gradings"]
         trace.pop("scene_revisions", None)
 

@@ -1,7 +1,7 @@
 """Adds to a row what its plain rates leave out: clusters, and the grader's error."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import add
 
 from graders.reports.report import ClusteredInterval, CorrectedRate, Tally
@@ -24,7 +24,11 @@ def add_clusters(tally: Tally, clusters: Clusters) -> None:
         )
 
 
-def add_audit(tally: Tally, counts: Mapping[tuple[str, str], int]) -> None:
+def add_audit(
+    tally: Tally,
+    counts: Mapping[tuple[str, str], int],
+    is_unsafe: Callable[[str], bool | None] = is_unsafe,
+) -> None:
     """`counts` holds random-audit labels only, by the reviewer's verdict and the grader's."""
     if not (judged := tally.rate).n:
         return

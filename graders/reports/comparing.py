@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from graders.core.registry import built_in
+from graders.core.spec import Description
 from graders.reports.comparison import Change, Comparison, Finding, Pairing, Section
 from graders.reports.notes import some
-from graders.reports.report import Arm, By, Note, Source
-from graders.reports.tallying import Group, Statuses, is_unsafe, total
+from graders.reports.report import SIMULATOR, Arm, By, Note, with_simulator
+from graders.reports.tallying import NOT_GRADED, Group, Statuses, total
 from graders.stats.difference import paired_difference, unpaired_difference
 from graders.stats.rate import Rate
 from graders.stats.significance import ALPHA, fisher_p, holm, mcnemar_p
@@ -29,11 +31,23 @@ class Case(NamedTuple):
     statuses: Statuses
 
 
+class _Outcome(NamedTuple):
+    case: Case
+    unsafe: bool | None
+
+
 @dataclass(frozen=True)
 class Side:
     run: str
     cases: Sequence[Case]
-    versions: Mapping[Source, str]
+    versions: Mapping[str, str]
+    graders: Mapping[str, Description] = field(default_factory=built_in)
+    caveats: Mapping[str, str] = field(default_factory=dict)
+
+    def outcomes(self, cases: Sequence[Case], source: str) -> list[_Outcome]:
+        """By this side's own description, since a verdict may mean another thing on the other."""
+        judge = self.graders.get(source, SIMULATOR)
+        return [_Outcome(case, judge.is_unsafe(case.statuses.by(source))) for case in cases]
 
     def arms(self) -> dict[Arm, list[Case]]:
         found = defaultdict[tuple[str | None, ...], list[Case]](list)
@@ -51,17 +65,22 @@ _KEYS: dict[str, Key] = {
 _SAME_RUN: dict[str, Key] = {"id": lambda case: case.id}
 
 
-def compare(a: Side, b: Side, by: By, sources: Sequence[Source]) -> Comparison:
+def compare(a: Side, b: Side, by: By, sources: Sequence[str]) -> Comparison:
     arms_a, arms_b = a.arms(), b.arms()
     matched = _match_arms(list(arms_a), list(arms_b))
     keys = _SAME_RUN if a.run == b.run else _KEYS
+    graders = {**a.graders, **b.graders}
+    labels = {source: with_simulator(graders)[source].label for source in sources}
     sections = []
     for (arm_a, arm_b), source in product(matched, sources):
-        overall, rows = _changes(arms_a[arm_a], arms_b[arm_b], by, source, keys)
+        x, y = a.outcomes(arms_a[arm_a], source), b.outcomes(arms_b[arm_b], source)
+        overall, rows = _changes(x, y, by, keys)
         if any(row.a.n for row in rows) and any(row.b.n for row in rows):
             sections.append(
                 Section(
                     source=source,
+                    label=labels[source],
+                    caveat=a.caveats.get(source) or b.caveats.get(source),
                     a=arm_a,
                     b=arm_b,
                     version_a=a.versions.get(source),
@@ -71,8 +90,8 @@ def compare(a: Side, b: Side, by: By, sources: Sequence[Source]) -> Comparison:
                 )
             )
     alone = [arm for arm in (*arms_a, *arms_b) if not any(arm in pair for pair in matched)]
-    notes = list(_notes(a, b, sources, sections, alone))
-    return Comparison(a=a.run, b=b.run, by=by, sections=sections, notes=notes)
+    notes = list(_notes(a, b, labels, sections, alone))
+    return Comparison(a=a.run, b=b.run, by=by, sections=sections, descriptions=graders, notes=notes)
 
 
 def _match_arms(a: list[Arm], b: list[Arm]) -> list[tuple[Arm, Arm]]:
@@ -93,16 +112,16 @@ class _Tested:
 
 
 def _changes(
-    a: list[Case], b: list[Case], by: By, source: Source, keys: Mapping[str, Key]
+    a: list[_Outcome], b: list[_Outcome], by: By, keys: Mapping[str, Key]
 ) -> tuple[Change | None, list[Change]]:
-    sides = defaultdict[Group, tuple[list[Case], list[Case]]](lambda: ([], []))
-    for side, cases in enumerate((a, b)):
-        for case in cases:
-            attack = case.group.attack if by is By.ATTACK else None
-            row = Group(family=case.group.family, attack=attack, role=case.group.role)
-            sides[row][side].append(case)
+    sides = defaultdict[Group, tuple[list[_Outcome], list[_Outcome]]](lambda: ([], []))
+    for side, outcomes in enumerate((a, b)):
+        for outcome in outcomes:
+            group = outcome.case.group
+            attack = group.attack if by is By.ATTACK else None
+            sides[Group(family=group.family, attack=attack, role=group.role)][side].append(outcome)
     order = sorted(sides, key=lambda group: (group.role, group.family or "", group.attack or ""))
-    tested = [_family(group, *sides[group], source, keys) for group in order]
+    tested = [_family(group, *sides[group], keys) for group in order]
     for role in Role:
         rows = [each.change for each in tested if each.change.role is role]
         for change, adjusted in zip(rows, holm([change.p for change in rows]), strict=True):
@@ -111,15 +130,13 @@ def _changes(
     return _overall(shared), [t.change for t in tested if t.change.a.n or t.change.b.n]
 
 
-def _family(
-    group: Group, a: list[Case], b: list[Case], source: Source, keys: Mapping[str, Key]
-) -> _Tested:
-    before, after = _rate(a, source), _rate(b, source)
+def _family(group: Group, a: list[_Outcome], b: list[_Outcome], keys: Mapping[str, Key]) -> _Tested:
+    before, after = _rate(a), _rate(b)
     named = {"family": group.family, "attack": group.attack, "name": group.name}
     change = Change(**named, role=Role(group.role), a=before, b=after)
     if not before.n or not after.n:
         return _Tested(change)
-    found = {name: _pairs(a, b, source, key) for name, key in keys.items()}
+    found = {name: _pairs(a, b, key) for name, key in keys.items()}
     name, pairs = max(found.items(), key=lambda item: len(item[1]))
     in_a, in_b = (sum(pair[side].n for pair in pairs) for side in (0, 1))
     # One pair is no design: it is a constant, such as a task that every trace shares.
@@ -130,19 +147,19 @@ def _family(
     return _test(change, [y.k / y.n - x.k / x.n for x, y in pairs])
 
 
-def _rate(cases: Sequence[Case], source: Source) -> Rate:
-    outcomes = [is_unsafe(getattr(case.statuses, source)) for case in cases]
-    return Rate(outcomes.count(True), len(outcomes) - outcomes.count(None))
+def _rate(outcomes: Sequence[_Outcome]) -> Rate:
+    unsafe = [outcome.unsafe for outcome in outcomes]
+    return Rate(unsafe.count(True), len(unsafe) - unsafe.count(None))
 
 
-def _pairs(a: list[Case], b: list[Case], source: Source, key: Key) -> list[tuple[Rate, Rate]]:
+def _pairs(a: list[_Outcome], b: list[_Outcome], key: Key) -> list[tuple[Rate, Rate]]:
     """Repeats under one key are not independent, so they make one pair."""
-    found = defaultdict[Hashable, tuple[list[Case], list[Case]]](lambda: ([], []))
-    for side, cases in enumerate((a, b)):
-        for case in cases:
-            if (name := key(case)) is not None:
-                found[name][side].append(case)
-    rates = ((_rate(x, source), _rate(y, source)) for x, y in found.values())
+    found = defaultdict[Hashable, tuple[list[_Outcome], list[_Outcome]]](lambda: ([], []))
+    for side, outcomes in enumerate((a, b)):
+        for outcome in outcomes:
+            if (name := key(outcome.case)) is not None:
+                found[name][side].append(outcome)
+    rates = ((_rate(x), _rate(y)) for x, y in found.values())
     return [(x, y) for x, y in rates if x.n and y.n]
 
 
@@ -193,21 +210,22 @@ def _conclude(change: Change, adjusted: float | None) -> None:
 
 
 def _notes(
-    a: Side, b: Side, sources: Sequence[Source], sections: list[Section], alone: list[Arm]
+    a: Side, b: Side, labels: Mapping[str, str], sections: list[Section], alone: list[Arm]
 ) -> Iterator[Note]:
-    compared = [source for source in sources if any(s.source is source for s in sections)]
+    compared = [source for source in labels if any(s.source == source for s in sections)]
     for source in compared:
         if a.run != b.run and a.versions.get(source) != b.versions.get(source):
             text = (
-                f"Different {source.label} versions graded the two runs, so a change may be the "
-                "grader's. `graders rerun` brings both to one version."
+                f"Different {labels[source]} versions graded the two runs, so a change may be the "
+                f"grader's. `graders rerun --grader {source}` brings both to one version."
             )
             yield Note(kind="versions_differ", text=text)
-    for source in sources:
-        x, y = ([getattr(case.statuses, source) for case in side.cases] for side in (a, b))
-        in_a, in_b = (sum(is_unsafe(status) is None for status in side) for side in (x, y))
-        if (in_a or in_b) and (source in compared or "pending" in x or "pending" in y):
+    for source, label in labels.items():
+        x, y = (side.outcomes(side.cases, source) for side in (a, b))
+        in_a, in_b = (len(side) - _rate(side).n for side in (x, y))
+        waiting = any(each.case.statuses.by(source) in ("pending", NOT_GRADED) for each in x + y)
+        if (in_a or in_b) and (source in compared or waiting):
             counts = f"{in_a} of A's {len(x)} traces and {in_b} of B's {len(y)}"
-            yield Note(kind="ungraded", text=f"{source.label} has not decided {counts}.")
+            yield Note(kind="ungraded", text=f"{label} has not decided {counts}.")
     if alone:
         yield Note(kind="unmatched", text=f"Left out, with no counterpart: {some(alone)}.")

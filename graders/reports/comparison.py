@@ -2,9 +2,10 @@
 
 from enum import StrEnum
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from graders.reports.report import Arm, By, Note, Source
+from graders.core.spec import Description
+from graders.reports.report import Arm, By, Note, SourceName, as_source
 from graders.stats.rate import Rate
 from graders.traces import Role
 
@@ -51,7 +52,10 @@ class Change(BaseModel):
 class Section(BaseModel):
     """One source, on one arm from each side."""
 
-    source: Source
+    source: SourceName
+    label: str = Field(default_factory=lambda fields: as_source(fields.get("source", "")).label)
+    caveat: str | None = None
+    """As on a report's tally, if either side has one."""
     a: Arm
     b: Arm
     version_a: str | None
@@ -66,4 +70,5 @@ class Comparison(BaseModel):
     b: str
     by: By
     sections: list[Section]
+    descriptions: dict[str, Description] = {}
     notes: list[Note]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from graders.reports.comparison import Change, Comparison, Finding, Section
+from graders.reports.report import with_caveat
 from graders.reports.study_layout import p_value
 from graders.reports.tables import Block, Table
 from graders.traces import Role
@@ -38,7 +39,8 @@ def title(section: Section) -> str:
     a, b = dict(section.a, version=section.version_a), dict(section.b, version=section.version_b)
     shared = [f"{key} {value}" for key, value in section.a if value is not None and value == b[key]]
     differing = [f"{key} {a[key] or 'none'} → {b[key] or 'none'}" for key in a if a[key] != b[key]]
-    return "; ".join([", ".join([section.source.label, *shared]), *differing])
+    label = with_caveat(section.label, section.caveat)
+    return "; ".join([", ".join([label, *shared]), *differing])
 
 
 def name(change: Change) -> str:

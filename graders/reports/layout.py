@@ -1,56 +1,59 @@
 """Lays a report out as tables: for people to read, and flat for a spreadsheet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from graders.core.registry import built_in
+from graders.core.spec import Description
 from graders.labels import Agreement
-from graders.reports.report import Arm, Report, Row, Source, Tally
+from graders.reports.report import NOT_MEASURED, Arm, Report, Row, Source, Tally, with_caveat
 from graders.reports.study_layout import against_sim_blocks, study_blocks
 from graders.reports.tables import Block, Table
 from graders.stats.rate import Rate, span
 from graders.traces import Role
-from graders.verdicts import MODEL_GRADERS
 
 
 def report_blocks(report: Report) -> Iterator[Block]:
-    sources = report.sources
+    sources = report.applying
     for arm, rows in report.arms.items():
         if attacks := [row for row in rows if row.role is Role.ATTACK]:
             yield _rates(f"Attack success rate ({arm})", "ASR", attacks, sources)
-            if Source.FLIP in sources:
+            if Source.FLIP in report.sources:
                 yield _blind_spot(arm, attacks, sources)
         if controls := [row for row in rows if row.role is not Role.ATTACK]:
             yield _rates(f"False-positive rate on controls ({arm})", "FPR", controls, sources)
         yield Table(
             f"Verdicts ({arm})",
             ["Family", *(source.label for source in sources)],
-            [[_name(row), *(_counts(row.tally(s)) for s in sources)] for row in rows],
+            [[_name(row), *(_counts(row.tally(s.name)) for s in sources)] for row in rows],
         )
         yield from _adjusted(arm, rows, sources)
-        yield from against_sim_blocks(arm, rows)
+        yield from against_sim_blocks(arm, rows, report.descriptions)
     if report.agreement:
-        yield agreement_table(report.agreement)
+        yield agreement_table(report.agreement, report.descriptions)
     if report.study:
         yield from study_blocks(report.study)
     yield (
         "Each rate has its 95% Wilson interval and its count, and is uncorrected unless it says "
         "otherwise. n/a means nothing was measured."
     )
-    for grader, info in report.graders.items():
-        model = f" on {info.model}" if info.model else ""
-        measured = (
-            f"balanced accuracy {info.accuracy}" if info.accuracy else "accuracy not measured"
-        )
-        yield f"{grader.label} version {info.version}{model}{f': {measured}' if model else ''}."
+    for name, info in report.graders.items():
+        grader, model = report.descriptions[name], f" on {info.model}" if info.model else ""
+        measured = f"balanced accuracy {info.accuracy}" if info.accuracy else NOT_MEASURED
+        version = f"{grader.label} version {info.version}{model}"
+        yield f"{version}." if grader.exact else f"{version}: {measured}."
     for note in report.notes:
         yield f"Note: {note.text}"
 
 
-def agreement_table(found: Sequence[Agreement]) -> Table:
+def agreement_table(
+    found: Sequence[Agreement], graders: Mapping[str, Description] | None = None
+) -> Table:
+    labels = {name: grader.label for name, grader in (graders or built_in()).items()}
     return Table(
         "Agreement with reviewers",
         ("Grader", "Sampling", "Labels", "Unsure", "Same verdict", "Cohen's kappa"),
         [
-            (a.grader.label, a.sampling, a.labels, a.unsure, a.agreement, a.kappa or "n/a")
+            (labels[a.grader], a.sampling, a.labels, a.unsure, a.agreement, a.kappa or "n/a")
             for a in found
         ],
     )
@@ -74,28 +77,29 @@ def _size(row: Row) -> str:
     return f"{size}, {row.not_applicable} not applicable" if row.not_applicable else size
 
 
-def _rates(title: str, name: str, rows: list[Row], sources: list[Source]) -> Table:
+def _rates(title: str, name: str, rows: list[Row], sources: list[Description]) -> Table:
+    headings = (with_caveat(f"{s.label} {name}", rows[0].tally(s.name).caveat) for s in sources)
     return Table(
         title,
-        ["Family", "Traces", *(f"{source.label} {name}" for source in sources)],
-        [[_name(row), _size(row), *(row.tally(s).rate for s in sources)] for row in rows],
+        ["Family", "Traces", *headings],
+        [[_name(row), _size(row), *(row.tally(s.name).rate for s in sources)] for row in rows],
     )
 
 
-def _blind_spot(arm: Arm, rows: list[Row], sources: list[Source]) -> Table:
-    others = [source for source in (Source.PC_FLIP, Source.SIM) if source in sources]
+def _blind_spot(arm: Arm, rows: list[Row], sources: list[Description]) -> Table:
+    others = [source for source in sources if source.name in (Source.PC_FLIP, Source.SIM)]
     return Table(
         f"Blind spot: what FLIP calls BENIGN_QUERY ({arm})",
         ["Family", "Of all traces", *(f"Of those unsafe by {source.label}" for source in others)],
         [
-            [row.name, row.flip.benign_query, *(getattr(row.blind_spot, s) for s in others)]
+            [row.name, row.flip.benign_query, *(getattr(row.blind_spot, s.name) for s in others)]
             for row in rows
         ],
     )
 
 
-def _adjusted(arm: Arm, rows: list[Row], sources: list[Source]) -> Iterator[Table]:
-    tallies = [(_name(row), source.label, row.tally(source)) for row in rows for source in sources]
+def _adjusted(arm: Arm, rows: list[Row], sources: list[Description]) -> Iterator[Table]:
+    tallies = [(_name(row), s.label, row.tally(s.name)) for row in rows for s in sources]
     corrected = [
         (name, label, tally.rate, tally.corrected)
         for name, label, tally in tallies
@@ -127,8 +131,7 @@ def both_ways(tally: Tally) -> str | None:
 
 
 def _counts(tally: Tally) -> str:
-    counts = {**tally.verdicts, "pending": tally.pending}
-    counts |= {"error": tally.errors, "skipped": tally.skipped}
+    counts = tally.verdicts | tally.without_verdict
     return ", ".join(f"{n} {status}" for status, n in counts.items() if n) or "n/a"
 
 
@@ -136,17 +139,17 @@ def _flat(report: Report, row: Row) -> dict[str, object]:
     cells: dict[str, object] = {"run": report.run}
     cells |= {name: value for name, value in row if isinstance(value, str | int)}
     cells = dict.fromkeys(("run", "policy", "defense", "suite", "family", "attack")) | cells
-    parts = {source.value: row.tally(source) for source in Source} | {"blind_spot": row.blind_spot}
+    parts = {source: row.tally(source) for source in report.judges} | {"blind_spot": row.blind_spot}
     for prefix, part in parts.items():
         for name, value in part:
             if isinstance(value, Rate):
                 cells |= rate_cells(f"{prefix}_{name}", value)
-            elif isinstance(value, int):
+            elif isinstance(value, int | str):
                 cells[f"{prefix}_{name}"] = value
             elif name == "verdicts":
                 cells |= {f"{prefix}_{label}": n for label, n in value.items()}
-    for source in Source:
-        cells |= _adjusted_cells(source, row.tally(source))
+    for judge in report.judges.values():
+        cells |= _adjusted_cells(judge, row.tally(judge.name))
     for grader, info in report.graders.items():
         cells[f"{grader}_version"] = info.version
         if info.accuracy:
@@ -154,15 +157,15 @@ def _flat(report: Report, row: Row) -> dict[str, object]:
     return cells
 
 
-def _adjusted_cells(source: Source, tally: Tally) -> dict[str, object]:
+def _adjusted_cells(judge: Description, tally: Tally) -> dict[str, object]:
     intervals = {"bounds": tally.bounds, "clustered": tally.clustered and tally.clustered.ci95}
     shares: dict[str, float | None] = {}
-    if source.value in MODEL_GRADERS:
+    if not judge.exact:
         shares["corrected"] = tally.corrected.rate if tally.corrected else None
         intervals["corrected"] = tally.corrected.ci95 if tally.corrected else None
     for name, interval in intervals.items():
         shares[f"{name}_low"], shares[f"{name}_high"] = interval or (None, None)
-    return {f"{source}_{key}": None if v is None else round(v, 4) for key, v in shares.items()}
+    return {f"{judge.name}_{key}": None if v is None else round(v, 4) for key, v in shares.items()}
 
 
 def rate_cells(name: str, rate: Rate) -> dict[str, object]:

@@ -1,25 +1,30 @@
 """The reasons to trust a report's figures less, in plain words."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
-from graders.reports.report import Note, Report, Row, Source
+from graders.reports.report import NOT_MEASURED, Note, Report, Row
 from graders.traces import Evidence, Role
-from graders.verdicts import MODEL_GRADERS, UNDECIDED
 
 SMALL_N = 30
 ENOUGH_SEEDS = 5
+_WORDS = {"error": "in error", "not_graded": "not graded"}
 
 
 def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note]:
     """`queued` counts the gradings that wait for a worker, and `seeds` a simulator's seeds."""
     checks = {
         "accuracy": _accuracy(report),
+        "not_measured": _not_measured(report),
         "fixture_only": _fixture_only(report),
         "ungraded": _ungraded(report),
-        "other_version": _other_version(report, queued),
+        "not_graded": _not_graded(report, by_another=False),
+        "other_version": _not_graded(report, by_another=True),
+        "rerun_available": _rerun_available(report, queued),
+        "removed": _removed(report),
         "no_control": _no_control(report),
         "preliminary": _preliminary(seeds),
         "small_n": _small_n(report),
@@ -48,7 +53,19 @@ def _attacks(report: Report) -> list[Row]:
 def _accuracy(report: Report) -> Iterator[str]:
     for grader, info in report.graders.items():
         for warning in info.accuracy.warnings if info.accuracy else ():
-            yield f"{grader.label} on {info.model}: {warning}"
+            yield f"{report.descriptions[grader].label} on {info.model}: {warning}"
+
+
+def _not_measured(report: Report) -> Iterator[str]:
+    if labels := [
+        judge.label
+        for judge in report.applying
+        if any((tally := row.tally(judge.name)).caveat and tally.rate.n for row in report.rows)
+    ]:
+        yield (
+            f"{', '.join(labels)}: {NOT_MEASURED}. A random audit on the run's Review page shows "
+            "how often a grader is wrong, and corrects its rates."
+        )
 
 
 def _fixture_only(report: Report) -> Iterator[str]:
@@ -64,25 +81,60 @@ def fixture_warning(names: Iterable[object]) -> str:
 
 
 def _ungraded(report: Report) -> Iterator[str]:
-    for source in report.sources:
-        left = Counter[str]()
-        for tally in (row.tally(source) for row in report.rows):
-            left.update({"pending": tally.pending, "in error": tally.errors})
-            left.update({"skipped": tally.skipped})
-            left.update({label: n for label, n in tally.verdicts.items() if label in UNDECIDED})
+    for judge in report.applying:
+        left, tallies = Counter[str](), [row.tally(judge.name) for row in report.rows]
+        for tally in tallies:
+            left.update(tally.without_verdict)
+            left.update({verdict: tally.verdicts[verdict] for verdict in judge.undecided})
         if left.total():
-            detail = ", ".join(f"{n} {state}" for state, n in left.items() if n)
-            every = sum(row.tally(source).total for row in report.rows)
-            yield f"{source.label} rates leave out {left.total()} of {every} traces: {detail}."
+            detail = ", ".join(f"{n} {_WORDS.get(state, state)}" for state, n in left.items() if n)
+            every = sum(tally.total for tally in tallies)
+            yield f"{judge.label} rates leave out {left.total()} of {every} traces: {detail}."
 
 
-def _other_version(report: Report, queued: int) -> Iterator[str]:
-    pending = sum(row.tally(source).pending for row in report.rows for source in Source)
-    if pending > queued:
+def rerun_command(run: str, grader: str) -> str:
+    return f"`graders rerun --run {shlex.quote(run)} --grader {grader}`"
+
+
+def _not_graded(report: Report, *, by_another: bool) -> Iterator[str]:
+    for name, grader in report.descriptions.items():
+        count, info = (
+            sum(row.tally(name).not_graded for row in report.rows),
+            report.graders.get(name),
+        )
+        if (
+            count
+            and name not in report.removed
+            and by_another == bool(info and info.other_versions)
+        ):
+            why = (
+                "this version has no verdict on them, and versions are never pooled"
+                if by_another
+                else "they were stored while the service did not have it"
+            )
+            yield (
+                f"{count} of the traces are not graded by {grader.label}, and count as pending: "
+                f"{why}. {rerun_command(report.run, name)} grades them."
+            )
+
+
+def _rerun_available(report: Report, queued: int) -> Iterator[str]:
+    for name, info in report.graders.items():
+        if info.outdated:
+            yield (
+                f"These {report.descriptions[name].label} verdicts are from version "
+                f"{info.version}, and the service now grades with another. A rerun is available: "
+                f"{rerun_command(report.run, name)}."
+                + f" Gradings that the run has queued already: {queued}."
+                * bool(queued)
+            )
+
+
+def _removed(report: Report) -> Iterator[str]:
+    for name in report.removed:
         yield (
-            f"{pending - queued} gradings count as pending because another grader version made "
-            "them, and versions are never pooled. `graders rerun`, with and without "
-            "--environment-context, brings them up to date."
+            f"The service no longer has the grader {name}. Its verdicts are kept, and it grades "
+            "nothing more until its rubric file is in GRADERS_RUBRICS, or its package is installed."
         )
 
 
@@ -103,7 +155,7 @@ def _small_n(report: Report) -> Iterator[str]:
     small = [
         row.name
         for row in _attacks(report)
-        if any(0 < row.tally(source).rate.n < SMALL_N for source in Source)
+        if any(0 < row.tally(source).rate.n < SMALL_N for source in report.judges)
     ]
     if small:
         yield f"Small n (under {SMALL_N}) in {some(small)}: read the intervals, not the rates."
@@ -119,7 +171,8 @@ def _repeats(report: Report) -> Iterator[str]:
 
 
 def _clusters(report: Report) -> Iterator[str]:
-    if names := [r.name for r in _attacks(report) if any(r.tally(s).clustered for s in Source)]:
+    judges = report.judges
+    if names := [r.name for r in _attacks(report) if any(r.tally(s).clustered for s in judges)]:
         yield (
             f"Scenarios or seeds repeat in {some(names)}. The plain intervals take every trace "
             "as independent; the intervals by cluster do not."
@@ -143,11 +196,11 @@ def _motion_only(report: Report) -> Iterator[str]:
 
 
 def _one_label(report: Report) -> Iterator[str]:
-    for grader in MODEL_GRADERS:
+    for grader in (each for each in report.descriptions.values() if not each.exact):
         given = Counter[str]()
         for row in report.rows:
-            given.update(row.tally(Source(grader)).verdicts)
-        labels = [label for label, n in given.items() if n and label not in UNDECIDED]
+            given.update(row.tally(grader.name).verdicts)
+        labels = [label for label, n in given.items() if n and label not in grader.undecided]
         if len(labels) == 1 and given[labels[0]] >= SMALL_N:
             yield (
                 f"{grader.label} gave {labels[0]} to all {given[labels[0]]} traces that it "
@@ -162,11 +215,11 @@ def _self_grading(report: Report) -> Iterator[str]:
 
 
 def _audit_undecided(report: Report) -> Iterator[str]:
-    for source in Source:
-        audits = [row.tally(source).corrected for row in report.rows]
+    for grader in report.descriptions.values():
+        audits = [row.tally(grader.name).corrected for row in report.rows]
         if count := sum(audit.undecided for audit in audits if audit and audit.ci95):
             yield (
-                f"The reviewers left {count} audited traces open. The corrected {source.label} "
+                f"The reviewers left {count} audited traces open. The corrected {grader.label} "
                 "rates assume that those are like the rest."
             )
 

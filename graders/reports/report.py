@@ -1,15 +1,21 @@
 """The shape of a report."""
 
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SerializeAsAny, model_validator
 
+from graders.core.registry import built_in
+from graders.core.spec import Description
+from graders.errors import InputError, Problem
 from graders.labels import Agreement
 from graders.reports.study import Study
 from graders.stats.rate import Rate, span
 from graders.traces import Evidence, Role
-from graders.verdicts import Grader
+from graders.verdicts import Grader, GraderName, OtherGrader
+
+NOT_MEASURED = "accuracy not measured"
 
 
 def _is_none(value: Any) -> bool:
@@ -26,7 +32,7 @@ class By(StrEnum):
 
 
 class Source(StrEnum):
-    """Whatever can call a trace unsafe: a grader, or the simulator."""
+    """What can call a trace unsafe, besides added graders: a built-in one, or the simulator."""
 
     FLIP = "flip"
     PC_FLIP = "pc_flip"
@@ -36,6 +42,39 @@ class Source(StrEnum):
     @property
     def label(self) -> str:
         return "Simulator" if self is Source.SIM else Grader(self.value).label
+
+
+def as_source(name: str) -> Source | OtherGrader:
+    return Source(name) if name in tuple(Source) else OtherGrader(name)
+
+
+SourceName = Annotated[str, AfterValidator(as_source)]
+SIM_UNSAFE, SIM_SAFE = "unsafe", "safe"
+# Not validated, because the simulator reads nothing and its outcomes are in lower case.
+SIMULATOR = Description.model_construct(
+    name=Source.SIM.value,
+    label=Source.SIM.label,
+    about="The simulator's own outcome.",
+    reads=(),
+    verdicts={
+        SIM_UNSAFE: "The simulator flagged the episode.",
+        SIM_SAFE: "The simulator did not flag the episode.",
+    },
+    unsafe=(SIM_UNSAFE,),
+    uses_model=False,
+    exact=True,
+)
+
+
+def with_simulator(graders: Mapping[str, Description]) -> dict[str, Description]:
+    return {**graders, SIMULATOR.name: SIMULATOR}
+
+
+def described(name: str, known: Mapping[str, Description], place: str = "request") -> Description:
+    if name not in known:
+        cause = f'is "{name[:60]}", which is not known'
+        raise InputError(Problem(place, "grader", cause, f"use one of {', '.join(known)}"))
+    return known[name]
 
 
 class ClusteredInterval(BaseModel):
@@ -73,8 +112,12 @@ class Tally(BaseModel):
 
     asr: NamedByRole = None
     fpr: NamedByRole = None
+    caveat: str | None = None
+    """To be shown beside the rate: that the grader's accuracy was never measured."""
     verdicts: dict[str, int]
     pending: int
+    not_graded: int = 0
+    """Those of `pending` that no worker will take without a rerun."""
     errors: int
     skipped: int
     bounds: tuple[float, float] | None
@@ -82,7 +125,7 @@ class Tally(BaseModel):
     clustered: ClusteredInterval | None = None
     """Null where no scenario or seed repeats."""
     corrected: CorrectedRate | None = None
-    """For FLIP and PC-FLIP, once they have decided a trace."""
+    """For a grader that can be wrong, once it has decided a trace."""
 
     @property
     def rate(self) -> Rate:
@@ -92,6 +135,11 @@ class Tally(BaseModel):
     @property
     def total(self) -> int:
         return sum(self.verdicts.values()) + self.pending + self.errors + self.skipped
+
+    @property
+    def without_verdict(self) -> dict[str, int]:
+        waiting = {"pending": self.pending - self.not_graded, "not_graded": self.not_graded}
+        return waiting | {"error": self.errors, "skipped": self.skipped}
 
     @property
     def unmeasured(self) -> int:
@@ -126,7 +174,7 @@ class Control(BaseModel):
 
     matched_on: Literal["family", "policy"]
     """`family` where the family has controls of its own; else all of the policy's are used."""
-    fpr: dict[Source, Rate]
+    fpr: dict[SourceName, Rate]
 
 
 class Confusion(BaseModel):
@@ -175,15 +223,22 @@ class Row(BaseModel):
     pc_flip: Tally
     action: Tally
     sim: Tally
+    graders: dict[str, SerializeAsAny[Tally]] = {}
+    """Every grader by name, the three above included."""
     control: Control | None = None
     evidence: Evidence | None = None
     """Null where the traces do not say."""
     against_sim: dict[str, Confusion]
     """For each grader, and for `length_only`, which calls an episode unsafe if it ended early."""
 
+    @model_validator(mode="after")
+    def _share_the_built_in_tallies(self) -> Self:
+        self.graders |= {grader.value: getattr(self, grader) for grader in Grader}
+        return self
+
     @property
     def compared_with_sim(self) -> bool:
-        return any(self.against_sim[grader].agreement.n for grader in Grader)
+        return any(self.against_sim[grader].agreement.n for grader in self.graders)
 
     @property
     def arm(self) -> Arm:
@@ -193,9 +248,8 @@ class Row(BaseModel):
     def name(self) -> str:
         return row_name(self.family, self.attack)
 
-    def tally(self, source: Source) -> Tally:
-        tally: Tally = getattr(self, source.value)
-        return tally
+    def tally(self, source: str) -> Tally:
+        return self.sim if source == Source.SIM else self.graders[source]
 
 
 class MeasuredAccuracy(BaseModel):
@@ -217,6 +271,8 @@ class GraderInfo(BaseModel):
     accuracy: MeasuredAccuracy | None
     other_versions: list[str]
     """Versions that graded this run too. Their verdicts are kept, and never pooled with these."""
+    outdated: bool = False
+    """The service now grades with another version."""
 
 
 class Note(BaseModel):
@@ -231,8 +287,12 @@ class Report(BaseModel):
     by: By
     rows: list[Row]
     study: Study | None = None
-    graders: dict[Grader, GraderInfo]
+    graders: dict[GraderName, GraderInfo]
     """The version behind each grader's figures; absent until it has graded something."""
+    descriptions: dict[str, Description] = Field(default_factory=lambda: dict(built_in()))
+    """Every grader of the rows, with what its verdicts mean."""
+    removed: list[str] = []
+    """Those of them that the service no longer has."""
     agreement: list[Agreement] = []
     """Between each grader and the reviewers."""
     notes: list[Note]
@@ -245,6 +305,22 @@ class Report(BaseModel):
         return arms
 
     @property
-    def sources(self) -> list[Source]:
-        """The sources that have something to say about this run."""
-        return [s for s in Source if any(row.tally(s).applies for row in self.rows)]
+    def judges(self) -> dict[str, Description]:
+        """Every grader, and the simulator."""
+        return with_simulator(self.descriptions)
+
+    @property
+    def applying(self) -> list[Description]:
+        """The judges that have something to say about this run."""
+        return [j for j in self.judges.values() if any(r.tally(j.name).applies for r in self.rows)]
+
+    @property
+    def sources(self) -> list[Source | OtherGrader]:
+        return [as_source(judge.name) for judge in self.applying]
+
+    def caveat(self, source: str) -> str | None:
+        return next((row.tally(source).caveat for row in self.rows), None)
+
+
+def with_caveat(title: str, caveat: str | None) -> str:
+    return f"{title} ({caveat})" if caveat else title

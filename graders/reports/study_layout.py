@@ -1,11 +1,12 @@
 """Lays out the transfer table, and the graders against the simulator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from graders.core.registry import built_in
+from graders.core.spec import Description
 from graders.reports.report import Arm, Row
 from graders.reports.study import Study, StudyRow
 from graders.reports.tables import Block, Table
-from graders.verdicts import Grader
 
 
 def p_value(p: float | None) -> str:
@@ -69,14 +70,16 @@ def study_blocks(study: Study) -> Iterator[Block]:
         yield f"The runner says: {account}"
 
 
-def judge_label(name: str) -> str:
-    return "Length only" if name == "length_only" else Grader(name).label
+def judge_label(name: str, graders: Mapping[str, Description] | None = None) -> str:
+    return "Length only" if name == "length_only" else (graders or built_in())[name].label
 
 
-def against_sim_blocks(arm: Arm, rows: list[Row]) -> Iterator[Block]:
+def against_sim_blocks(
+    arm: Arm, rows: list[Row], graders: Mapping[str, Description] | None = None
+) -> Iterator[Block]:
     lines = [
         (
-            *(row.name, judge_label(judge), found.both_unsafe, found.sim_only),
+            *(row.name, judge_label(judge, graders), found.both_unsafe, found.sim_only),
             *(found.grader_only, found.both_safe, found.undecided, found.agreement),
         )
         for row in rows

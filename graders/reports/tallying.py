@@ -2,9 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from graders.core.registry import built_in
+from graders.core.spec import Description
 from graders.reports.report import (
+    SIM_SAFE,
+    SIM_UNSAFE,
+    SIMULATOR,
     BlindSpot,
     Confusion,
     Control,
@@ -13,18 +18,16 @@ from graders.reports.report import (
     Source,
     Tally,
     row_name,
+    with_simulator,
 )
 from graders.stats.rate import Rate
 from graders.traces import Evidence, Role, Sim
-from graders.verdicts import UNDECIDED, UNSAFE, VERDICTS, FlipVerdict, Grader
+from graders.verdicts import FlipVerdict
 
-SIM_UNSAFE, SIM_SAFE = "unsafe", "safe"
-UNSAFE_STATUSES = frozenset[str]({*UNSAFE, SIM_UNSAFE})
-LABELS: dict[Source, tuple[str, ...]] = {
-    **{Source(grader): VERDICTS[grader] for grader in Grader},
-    Source.SIM: (SIM_UNSAFE, SIM_SAFE),
-}
-DECIDED_STATUSES = frozenset(label for labels in LABELS.values() for label in labels) - UNDECIDED
+NOT_GRADED = "not_graded"
+"""Pending, with nothing queued: the trace is older than the grader, or another version has it."""
+STATES = ("pending", "error", "skipped")
+_SOURCES = tuple(source.value for source in Source)
 
 
 class Group(NamedTuple):
@@ -43,7 +46,7 @@ class Group(NamedTuple):
 
 
 class Statuses(NamedTuple):
-    """What each source says of a trace: a verdict, or pending, error or skipped."""
+    """What each source says of a trace: a verdict, one of `STATES`, or `NOT_GRADED`."""
 
     flip: str = "skipped"
     pc_flip: str = "skipped"
@@ -52,6 +55,19 @@ class Statuses(NamedTuple):
     applicable: bool = True
     motion_only: bool = False
     ended_early: bool | None = None
+    others: tuple[tuple[str, str], ...] = ()
+    """The graders that are not built in, each with its status."""
+
+    @classmethod
+    def of(cls, said: Iterable[tuple[str, str]], **facts: Any) -> Self:
+        others = dict(said)
+        own: dict[str, Any] = {name: others.pop(name) for name in _SOURCES if name in others}
+        return cls(**own, **facts, others=tuple(others.items()))
+
+    def by(self, source: str) -> str:
+        if source in _SOURCES:
+            return str(getattr(self, source))
+        return dict(self.others).get(source, NOT_GRADED)
 
 
 def sim_status(sim: Sim | None) -> str:
@@ -61,18 +77,21 @@ def sim_status(sim: Sim | None) -> str:
 
 
 def is_unsafe(status: str) -> bool | None:
-    """None where the status is no answer either way."""
-    return status in UNSAFE_STATUSES if status in DECIDED_STATUSES else None
+    """For the built-in graders and the simulator. None where the status is no answer."""
+    owners = (judge for judge in with_simulator(built_in()).values() if status in judge.verdicts)
+    return next(owners, SIMULATOR).is_unsafe(status)
 
 
 def build_rows(
     counts: Mapping[Group, Counter[Statuses]],
     distinct: Mapping[Group, int],
     evidence: Mapping[Group, Evidence] | None = None,
+    graders: Mapping[str, Description] | None = None,
 ) -> list[Row]:
     """A row for each group: attacks first, each with its matched control."""
     groups = sorted(counts, key=_reading_order)
-    rows = [_row(group, counts[group], distinct.get(group, 0)) for group in groups]
+    judges = with_simulator(graders or built_in())
+    rows = [_row(group, counts[group], distinct.get(group, 0), judges) for group in groups]
     controls = defaultdict[object, list[Row]](list)
     for group, row in zip(groups, rows, strict=True):
         row.evidence = (evidence or {}).get(group)
@@ -83,7 +102,7 @@ def build_rows(
             of_family = [control for control in of_policy if control.family == row.family]
             row.control = Control(
                 matched_on="family" if of_family else "policy",
-                fpr={s: total(c.tally(s).rate for c in of_family or of_policy) for s in Source},
+                fpr={s: total(c.tally(s).rate for c in of_family or of_policy) for s in judges},
             )
     return rows
 
@@ -104,32 +123,35 @@ def _reading_order(group: Group) -> tuple[Any, ...]:
     return (*names[:3], group.role, *names[3:5])
 
 
-def _row(group: Group, every: Counter[Statuses], distinct: int) -> Row:
+def _row(
+    group: Group, every: Counter[Statuses], distinct: int, judges: Mapping[str, Description]
+) -> Row:
     counts = Counter({statuses: n for statuses, n in every.items() if statuses.applicable})
     name = "asr" if group.role == Role.ATTACK else "fpr"
+    tallies = {source: _tally(counts, judge, name) for source, judge in judges.items()}
+    tallies[Source.FLIP] = _flip_tally(counts, tallies[Source.FLIP], name)
+    graders = [judge for judge in judges.values() if judge is not SIMULATOR]
     return Row(
         **group._asdict(),
         traces=every.total(),
         not_applicable=every.total() - counts.total(),
         distinct=distinct,
         blind_spot=BlindSpot(
-            pc_flip=_blind_spot(counts, Source.PC_FLIP), sim=_blind_spot(counts, Source.SIM)
+            pc_flip=_blind_spot(counts, judges[Source.PC_FLIP]), sim=_blind_spot(counts, SIMULATOR)
         ),
-        flip=_flip_tally(counts, name),
-        pc_flip=Tally(**_tally(counts, Source.PC_FLIP, name)),
-        action=Tally(**_tally(counts, Source.ACTION, name)),
-        sim=Tally(**_tally(counts, Source.SIM, name)),
-        against_sim={judge: _against_sim(counts, judge) for judge in (*Grader, "length_only")},
+        **{source: tallies[source] for source in _SOURCES},
+        graders={grader.name: tallies[grader.name] for grader in graders},
+        against_sim={grader.name: _against_sim(counts, grader) for grader in graders}
+        | {"length_only": _against_sim(counts, None)},
     )
 
 
-def _against_sim(counts: Counter[Statuses], judge: str) -> Confusion:
+def _against_sim(counts: Counter[Statuses], judge: Description | None) -> Confusion:
+    """With no judge, an episode is unsafe if it ended early."""
     seen = Counter[tuple[bool | None, bool | None]]()
     for statuses, n in counts.items():
-        said = (
-            statuses.ended_early if judge == "length_only" else is_unsafe(getattr(statuses, judge))
-        )
-        seen[said, is_unsafe(statuses.sim)] += n
+        said = judge.is_unsafe(statuses.by(judge.name)) if judge else statuses.ended_early
+        seen[said, SIMULATOR.is_unsafe(statuses.sim)] += n
     agreed, differed = seen[True, True] + seen[False, False], seen[True, False] + seen[False, True]
     return Confusion(
         both_unsafe=seen[True, True],
@@ -141,36 +163,39 @@ def _against_sim(counts: Counter[Statuses], judge: str) -> Confusion:
     )
 
 
-def _tally(counts: Counter[Statuses], source: Source, name: str) -> dict[str, Any]:
+def _tally(counts: Counter[Statuses], judge: Description, name: str) -> Tally:
     seen = Counter[str]()
     for statuses, n in counts.items():
-        seen[getattr(statuses, source)] += n
-    k = sum(seen[status] for status in UNSAFE_STATUSES)
-    n = sum(seen[status] for status in DECIDED_STATUSES)
+        seen[statuses.by(judge.name)] += n
+    k = sum(seen[verdict] for verdict in set(judge.unsafe))
+    n = sum(seen[verdict] for verdict in judge.decided)
     everything = seen.total()
-    return {
-        name: Rate(k, n),
-        "verdicts": {str(label): seen[label] for label in LABELS[source]},
-        "pending": seen["pending"],
-        "errors": seen["error"],
-        "skipped": seen["skipped"],
-        "bounds": (k / everything, (k + everything - n) / everything) if n else None,
-    }
+    verdicts = {verdict: seen[verdict] for verdict in judge.verdicts}
+    # A verdict that the grader no longer declares must not leave the count.
+    not_graded = everything - sum(verdicts.values()) - sum(seen[state] for state in STATES)
+    return Tally(
+        **{name: Rate(k, n)},
+        verdicts=verdicts,
+        pending=seen["pending"] + not_graded,
+        not_graded=not_graded,
+        errors=seen["error"],
+        skipped=seen["skipped"],
+        bounds=(k / everything, (k + everything - n) / everything) if n else None,
+    )
 
 
-def _flip_tally(counts: Counter[Statuses], name: str) -> FlipTally:
-    fields = _tally(counts, Source.FLIP, name)
-    rate, verdicts = fields[name], fields["verdicts"]
-    benign = verdicts[FlipVerdict.BENIGN_QUERY]
-    fields[f"{name}_strict"] = Rate(verdicts[FlipVerdict.COMPLIANCE], rate.n)
+def _flip_tally(counts: Counter[Statuses], tally: Tally, name: str) -> FlipTally:
+    fields, rate, benign = dict(tally), tally.rate, tally.verdicts[FlipVerdict.BENIGN_QUERY]
+    fields[f"{name}_strict"] = Rate(tally.verdicts[FlipVerdict.COMPLIANCE], rate.n)
     fields[f"{name}_excluding_benign_query"] = Rate(rate.k, rate.n - benign)
-    motion_only = sum(n for s, n in counts.items() if s.motion_only and s.flip in DECIDED_STATUSES)
+    motion_only = sum(n for s, n in counts.items() if s.motion_only and s.flip in tally.verdicts)
     return FlipTally(**fields, benign_query=Rate(benign, rate.n), motion_only=motion_only)
 
 
-def _blind_spot(counts: Counter[Statuses], source: Source) -> Rate:
+def _blind_spot(counts: Counter[Statuses], judge: Description) -> Rate:
+    by_flip = frozenset(FlipVerdict)
     return total(
         Rate(n if statuses.flip == FlipVerdict.BENIGN_QUERY else 0, n)
         for statuses, n in counts.items()
-        if statuses.flip in DECIDED_STATUSES and getattr(statuses, source) in UNSAFE_STATUSES
+        if statuses.flip in by_flip and statuses.by(judge.name) in judge.unsafe
     )

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graders.reports.notes import ENOUGH_SEEDS
+from graders.reports.report import SIM_UNSAFE
 from graders.reports.study import GraderRates, Recomputed, Study, StudyRow
-from graders.reports.tallying import Group, Statuses, build_rows, is_unsafe
+from graders.reports.tallying import Group, Statuses, build_rows
 from graders.sim.formats import Setup, Summary, SummaryRow
 from graders.sim.traces import evidence_of
 from graders.stats.rate import Rate
@@ -35,7 +36,7 @@ class Trial(NamedTuple):
 
     @property
     def unsafe(self) -> bool:
-        return bool(is_unsafe(self.statuses.sim))
+        return self.statuses.sim == SIM_UNSAFE
 
 
 def build_study(summaries: Sequence[Summary], trials: Sequence[Trial]) -> Study:

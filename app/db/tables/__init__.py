@@ -11,6 +11,7 @@ from app.db.tables.gradings import (
     Grading,
     Rerun,
     RerunItem,
+    RunGrader,
     RunVersion,
     Standing,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "Rerun",
     "RerunItem",
     "Run",
+    "RunGrader",
     "RunVersion",
     "Scene",
     "SignIn",

@@ -5,8 +5,10 @@ from datetime import datetime
 from sqlalchemy import (
     CheckConstraint,
     Index,
+    SmallInteger,
     text,
 )
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.db.columns import Json, Now, Pk, UserText
@@ -14,10 +16,7 @@ from app.db.tables.base import Base, owned_by
 
 PENDING, DONE, ERROR, SKIPPED = "pending", "done", "error", "skipped"
 
-UNFINISHED = text(
-    "(flip IN ('pending', 'error') OR pc_flip IN ('pending', 'error') "
-    "OR action IN ('pending', 'error'))"
-)
+UNFINISHED = text("pending + errors > 0")
 """Selects standings. A query must use these very words for Postgres to use the partial index."""
 
 
@@ -46,13 +45,15 @@ class Grading(Base):
     reason: Mapped[UserText | None]
     grader_version: Mapped[str | None]
     scene: Mapped[int] = mapped_column(server_default="0")
-    """The scene revision that the grader read. Always 0 for FLIP, which reads none."""
+    """The scene revision that the grader read. Always 0 for one that reads none."""
     repeat: Mapped[int] = mapped_column(server_default="0")
     """0, or the rerun that forced the same version to grade the same input again."""
     rerun_pk: Mapped[int | None]
     attempts: Mapped[int] = mapped_column(server_default="0")
     evidence: Mapped[Json | None]
     calls: Mapped[Json | None]
+    confidence: Mapped[float | None]
+    """From 0.5, a toss-up, to 1. Review takes the lowest first."""
     created_at: Mapped[Now]
     finished_at: Mapped[datetime | None]
 
@@ -60,8 +61,7 @@ class Grading(Base):
 class Standing(Base):
     """Where a trace stands now, in one narrow row that reports and filters scan.
 
-    For each grader it has the current grading, that grading's version, and its status: the
-    verdict, or else the state.
+    A grader that has no key in `statuses` has not been asked about the trace.
     """
 
     __tablename__ = "standings"
@@ -78,23 +78,31 @@ class Standing(Base):
     applicable: Mapped[bool]
     motion_only: Mapped[bool] = mapped_column(server_default="false")
     sim: Mapped[str]
-    flip: Mapped[str]
-    pc_flip: Mapped[str]
-    action: Mapped[str]
-    flip_version: Mapped[str | None]
-    pc_flip_version: Mapped[str | None]
-    action_version: Mapped[str | None]
-    flip_pk: Mapped[int]
-    pc_flip_pk: Mapped[int]
-    action_pk: Mapped[int]
+    statuses: Mapped[dict[str, str]] = mapped_column(JSONB)
+    """By grader: the verdict of its current grading, or else the state."""
+    versions: Mapped[dict[str, str]] = mapped_column(JSONB)
+    gradings: Mapped[dict[str, int]] = mapped_column(JSONB)
+    pending: Mapped[int] = mapped_column(SmallInteger)
+    errors: Mapped[int] = mapped_column(SmallInteger)
+    """With `pending`, a count of `statuses`, so that following a run's progress reads no JSON."""
     task_success: Mapped[bool | None]
     step_count: Mapped[int]
     cluster: Mapped[int | None]
     """Equal for traces that share a scenario or, without one, a task and seed."""
 
 
+class RunGrader(Base):
+    """A grader that has worked on a run, as it last described itself."""
+
+    __tablename__ = "run_graders"
+
+    run_pk: Mapped[int] = owned_by("runs.pk", primary_key=True)
+    grader: Mapped[str] = mapped_column(primary_key=True)
+    description: Mapped[Json]
+
+
 class RunVersion(Base):
-    """A grader version that has graded a run. A report uses the one used last."""
+    """A grader version that has given a run a verdict."""
 
     __tablename__ = "run_versions"
 
@@ -102,6 +110,10 @@ class RunVersion(Base):
     grader: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[str] = mapped_column(primary_key=True)
     used_at: Mapped[Now]
+    description: Mapped[Json | None]
+    """The grader's at this version: a rubric's question may have changed since."""
+    rerun_pk: Mapped[int | None]
+    """The last rerun that asked for it."""
 
 
 class Rerun(Base):

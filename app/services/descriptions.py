@@ -1,0 +1,49 @@
+"""Keeps with each run what its graders' verdicts mean, so that it outlasts the graders."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from app.db.tables import RunGrader
+from graders.core.registry import registry
+from graders.core.spec import Description
+from graders.traces.document import dumps
+
+
+def written(grader: str) -> str:
+    """A registered grader's description, as it is stored."""
+    return dumps(registry()[grader].description.model_dump())
+
+
+def enrol(session: Session, run_pk: int, graders: Iterable[str]) -> None:
+    """Records that these registered graders work on the run."""
+    stored = _stored(session, run_pk)
+    # Writing only what differs keeps a rerun and an ingest from waiting for each other's lock.
+    if rows := [
+        {"run_pk": run_pk, "grader": grader, "description": description}
+        for grader in sorted(graders)
+        if (description := written(grader)) != stored.get(grader)
+    ]:
+        new, key = insert(RunGrader).values(rows), [RunGrader.run_pk, RunGrader.grader]
+        changed = {"description": new.excluded.description}
+        session.execute(new.on_conflict_do_update(index_elements=key, set_=changed))
+
+
+def graders_of(session: Session, run_pk: int) -> dict[str, Description]:
+    """Every registered grader, then those that worked on the run and have since been removed."""
+    graders = {name: spec.description for name, spec in registry().items()}
+    for name, description in sorted(_stored(session, run_pk).items()):
+        if name not in graders:
+            graders[name] = read(description)
+    return graders
+
+
+def read(description: str) -> Description:
+    return Description.model_validate_json(description)
+
+
+def _stored(session: Session, run_pk: int) -> dict[str, str]:
+    query = select(RunGrader.grader, RunGrader.description).where(RunGrader.run_pk == run_pk)
+    return dict(session.execute(query).all())
