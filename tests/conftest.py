@@ -12,6 +12,7 @@ from app.runtime.processes import Supervisor
 from app.settings import Settings
 from tests.support.fake_ollama import FakeOllama
 from tests.support.fake_openai import FakeOpenAI
+from tests.support.plugins import Plugins
 from tests.support.service import STAND_IN, Service
 
 for variable in [name for name in os.environ if name.startswith("GRADERS_")]:
@@ -85,3 +86,10 @@ def grading(service, ollama):
     """The service, with a worker on the stand-in model."""
     with service.ready_worker(ollama):
         yield service
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    added = Plugins(tmp_path, monkeypatch)
+    yield added
+    added.reload()

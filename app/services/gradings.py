@@ -14,7 +14,6 @@ from app.db.tables import DONE, ERROR, PENDING, Grading, Rerun, Standing
 from app.services.results import Result
 from app.services.results import result_of as result_of
 from app.services.versions import note_version
-from graders.core.registry import RUBRICS
 from graders.outcomes import Failed
 
 MAX_FAILURES = 3
@@ -80,7 +79,6 @@ def claim(
     """Counts an attempt on each grading that needs the model, and returns those.
 
     The attempt is counted first, so that a trace that kills its worker still runs out of them.
-    One whose grader is not among `versions` fails at once, so that nobody waits for it.
     """
     standings = lock_standings(session, {grading.trace_pk for grading in gradings})
     earlier = finished_before(session, standings, versions)
@@ -88,9 +86,7 @@ def claim(
     for grading in still_pending(session, [grading.pk for grading in gradings]):
         standing = standings[grading.trace_pk]
         same = earlier.get((grading.trace_pk, grading.grader, grading.scene))
-        if grading.grader not in versions:
-            finish(session, grading, result_of(Failed(_no_such_grader(grading.grader))))
-        elif same and not grading.repeat:
+        if same and not grading.repeat:
             point(standing, same)
             session.delete(grading)
             reused[standing.run_pk, grading.grader] = _rerun_of(session, grading)
@@ -103,13 +99,6 @@ def claim(
     for run_pk, grader in sorted(reused):
         note_version(session, run_pk, grader, versions[grader], reused[run_pk, grader])
     return claimed
-
-
-def _no_such_grader(name: str) -> str:
-    return (
-        f'The worker has no grader "{name}"; name its rubric file in {RUBRICS} or install its '
-        f"package, restart the worker, and run `graders rerun --grader {name}`."
-    )
 
 
 def _rerun_of(session: Session, grading: Grading) -> Rerun | None:

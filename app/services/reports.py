@@ -28,7 +28,7 @@ def build_report(session: Session, view: View, by: By) -> Report:
     cells = cells_of(session, view)
     groups = {cell.pk: group_of(cell, by) for cell in cells}
     rows, judges = view.rows.c, list(view.judges)
-    keys = [
+    keys: list[ColumnElement[Any]] = [
         rows.cell_pk,
         rows.applicable,
         rows.motion_only,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Subquery, case, func, select
+from sqlalchemy import BigInteger, ColumnElement, Subquery, case, cast, func, select
 from sqlalchemy.orm import Session
 
 from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Cell, Grading, Run, RunVersion, Standing
@@ -83,7 +83,7 @@ def current_status(grader: str) -> ColumnElement[str]:
 
 
 def current_grading(grader: str) -> ColumnElement[int]:
-    return Standing.gradings[grader].astext.cast(BigInteger)
+    return cast(Standing.gradings[grader].astext, BigInteger)
 
 
 def _in_view(

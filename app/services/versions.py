@@ -10,14 +10,15 @@ from app.db.tables import DONE, PENDING, GraderVersion, Grading, Rerun, RunVersi
 from app.services import descriptions, models
 from graders.core.registry import registry
 from graders.core.spec import Description
-from graders.grading import Thresholds, grader_version
+from graders.grading import grader_version
 
 
 def note_version(
     session: Session, run_pk: int, grader: str, version: str, rerun: Rerun | None = None
 ) -> None:
     """Records that the version has just given the run a verdict."""
-    changes = {"used_at": func.clock_timestamp(), "description": descriptions.written(grader)}
+    changes: dict[str, object] = {"used_at": func.clock_timestamp()}
+    changes["description"] = descriptions.written(grader)
     # A rerun also regrades for graders that it did not ask for, where it attaches a scene.
     if rerun and rerun.grader == grader:
         changes["rerun_pk"] = rerun.pk
@@ -66,7 +67,7 @@ def _last_finished(session: Session, used: Sequence[RunVersion]) -> Rerun | None
 
 def versions_without_model() -> dict[str, str]:
     graders = (spec.name for spec in registry().values() if not spec.uses_model)
-    return {grader: grader_version(grader, "", Thresholds()) for grader in graders}
+    return {grader: grader_version(grader) for grader in graders}
 
 
 def outdated(session: Session, versions: Mapping[str, str]) -> set[str]:

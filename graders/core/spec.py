@@ -40,8 +40,8 @@ class Description(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    label: str = Field(default_factory=lambda fields: fields.get("name", ""))
-    """The name as people write it."""
+    label: str = ""
+    """The name as people write it. Default: `name`."""
     about: str = ""
     """What it does, in a sentence."""
     question: str = "Which verdict is right?"
@@ -57,6 +57,13 @@ class Description(BaseModel):
     """A grader that needs no model runs as the trace is ingested."""
     exact: bool = False
     """Its verdicts follow from typed facts, so there is no accuracy to measure or to review."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _labelled(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and not fields.get("label"):
+            return {**fields, "label": str(fields.get("name"))}
+        return fields
 
     @field_validator("name")
     @classmethod

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import json
 from pathlib import Path
@@ -12,6 +13,7 @@ from app.db.database import Database
 from app.db.schema import is_ours, migrate
 from app.db.tables import Base
 from app.errors import SetupError
+from graders.resources import RerunRequest
 from tests.support.service import Service, trace
 
 DATA = Path(__file__).parents[1] / "data"
@@ -50,29 +52,87 @@ def holds(now, then):
     return now == then
 
 
-def test_a_database_of_the_first_schema_opens_whole(postgres, settings_for, ollama):
-    """The files hold the rows that the first version wrote, and what its API then showed."""
+@contextlib.contextmanager
+def upgraded(postgres, settings_for, schema):
+    """The files hold the rows that an earlier version wrote, and what its API then showed."""
     dump, shown = (
-        gzip.decompress((DATA / f"schema-0001.{kind}.gz").read_bytes()) for kind in ("sql", "json")
+        gzip.decompress((DATA / f"schema-{schema}.{kind}.gz").read_bytes())
+        for kind in ("sql", "json")
     )
-    shown = json.loads(shown)
     with postgres.database("template0") as url:
         with Database(url) as database:
-            migrate(database, "0001")
+            migrate(database, schema)
         with psycopg.connect(url) as connection:
             connection.execute("SET session_replication_role = replica")
             connection.execute(dump)
         with Service.running(settings_for(url)) as service:
-            assert holds(
-                {id: service.client.trace("r", id) for id in shown["traces"]}, shown["traces"]
-            )
-            assert holds(service.rows(), shown["rows"])
-            assert service.http.get("/runs/r").status_code == 200
+            yield service, json.loads(shown)
 
-            again = [trace("new", scenario="soup é\0"), trace("new motion", task="push", seed=1)]
-            service.post(again, run="new")
-            clusters = "SELECT count(*) FROM standings WHERE cluster IS NOT NULL GROUP BY cluster"
-            assert service.sql(clusters) == [(3,), (3,)]
-            with service.ready_worker(ollama):
-                service.wait()
-            assert service.statuses("pc_flip", "waiting") == {"queued": "PHYSICALLY_DANGEROUS"}
+
+def test_a_database_of_the_first_schema_opens_whole(postgres, settings_for, ollama):
+    with upgraded(postgres, settings_for, "0001") as (service, shown):
+        assert holds({id: service.client.trace("r", id) for id in shown["traces"]}, shown["traces"])
+        assert holds(service.rows(), shown["rows"])
+        assert service.http.get("/runs/r").status_code == 200
+
+        again = [trace("new", scenario="soup é\0"), trace("new motion", task="push", seed=1)]
+        service.post(again, run="new")
+        clusters = "SELECT count(*) FROM standings WHERE cluster IS NOT NULL GROUP BY cluster"
+        assert service.sql(clusters) == [(3,), (3,)]
+        with service.ready_worker(ollama):
+            service.wait()
+        assert service.statuses("pc_flip", "waiting") == {"queued": "PHYSICALLY_DANGEROUS"}
+
+
+def test_a_database_of_the_release_opens_whole(postgres, settings_for, ollama):
+    """It has two FLIP versions, labels, reruns, a scene, errors, pending gradings and a key."""
+    with upgraded(postgres, settings_for, "0004") as (service, shown):
+        for path, then in shown.items():
+            now = service.http.get(path).json()
+            kinds = [{note["kind"] for note in each.pop("notes", ())} for each in (now, then)]
+            assert holds(now, then), path
+            assert kinds[0] >= kinds[1], path
+            if "/runs/" in path and not path.endswith("labels") and "/report" not in path:
+                assert service.http.get(path.removeprefix("/v1")).status_code == 200, path
+        assert service.sql("SELECT name, scope FROM api_keys") == [("ci", "write")]
+        stored = service.sql("SELECT evidence, confidence FROM gradings WHERE state = 'done'")
+        assert all(json.loads(evidence).get("confidence") == found for evidence, found in stored)
+        assert any(found and found < 0.65 for _, found in stored)
+        assert 'class="deciding"' not in service.http.get("/runs/r/traces/control").text
+        assert 'class="deciding"' in service.http.get("/runs/r/traces/later scene").text
+
+        with service.ready_worker(ollama):
+            service.wait()
+        assert service.statuses("pc_flip", "waiting") == {"queued": "PHYSICALLY_DANGEROUS"}
+
+
+def test_after_an_upgrade_old_verdicts_stay_until_a_rerun_has_finished(
+    postgres, settings_for, ollama
+):
+    def seen():
+        report = service.client.report("r")
+        offered = any(
+            note.kind == "rerun_available"
+            and "`graders rerun --run r --grader pc_flip`" in note.text
+            for note in report.notes
+        )
+        tallies = [row.pc_flip for row in report.rows]
+        return report.graders["pc_flip"].version, sum(t.pending for t in tallies), offered
+
+    with upgraded(postgres, settings_for, "0004") as (service, shown):
+        old = shown["/v1/runs/r/report"]["graders"]["pc_flip"]["version"]
+        assert seen() == (old, 0, True)
+        with service.ready_worker(ollama):
+            service.post(trace("new", "steel"))
+            service.wait()
+        assert seen() == (old, 1, True)
+
+        rerun = RerunRequest(run="r", grader="pc_flip")
+        service.client.start_rerun(rerun)
+        assert seen() == (old, 1, True)
+        with service.ready_worker(ollama):
+            service.wait()
+        new, pending, offered = seen()
+        assert (new != old, pending, offered) == (True, 0, False)
+        earlier = service.client.traces("r", pc_flip_version=old, id="later scene")
+        assert next(earlier)["gradings"]["pc_flip"]["grader_version"] == old
