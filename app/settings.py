@@ -42,6 +42,9 @@ class Settings(BaseSettings):
     openai_url: str | None = None
     openai_api_key: SecretStr | None = None
     model: str | None = None
+    second_model: str | None = None
+    fast: bool | None = None
+    """With `second_model`: None leaves the database's choice as it is."""
     concurrency: int = Field(default=1, ge=1, le=MAX_CONCURRENCY)
     """The model calls that one worker keeps in flight."""
     workers: int = Field(default=1, ge=0)
@@ -63,7 +66,7 @@ class Settings(BaseSettings):
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().resolve()
 
-    @field_validator("database_url", "model")
+    @field_validator("database_url", "model", "second_model")
     @classmethod
     def _empty_is_unset(cls, text: str | None) -> str | None:
         return text or None

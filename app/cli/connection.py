@@ -61,8 +61,9 @@ def _found_or_started(
     stack: ExitStack, settings: Settings, grading: bool, model: str | None
 ) -> str:
     workers = max(settings.workers, 1) if grading else 0
+    as_stored = dict.fromkeys(("model", "second_model", "fast"))
     own = settings.model_copy(
-        update={"host": "127.0.0.1", "port": 0, "workers": workers, "model": None}
+        update={"host": "127.0.0.1", "port": 0, "workers": workers, **as_stored}
     )
     turns = _TURNS
     while not (url := running_url(settings)):

@@ -34,6 +34,8 @@ def demo(
     openai_url: options.OpenAiUrl = None,
     concurrency: options.Concurrency = None,
     model: options.Model = None,
+    second_model: options.SecondModel = None,
+    fast: options.Fast = None,
     leave: Annotated[bool, options.option("--exit", "Stop once the report is printed.")] = False,
 ) -> None:
     """Serve, grade the bundled traces on the starter model, and print the report."""
@@ -48,6 +50,8 @@ def demo(
         openai_url=openai_url,
         concurrency=concurrency,
         model=model,
+        second_model=second_model,
+        fast=fast,
     )
     if port is None and _is_taken(settings):
         settings = settings.model_copy(update={"port": 0})

@@ -1,7 +1,7 @@
 """`graders eval`: the graders' accuracy on labelled traces. It needs a model, and no service."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from time import monotonic
@@ -13,6 +13,7 @@ from app.cli import options
 from app.cli.output import say, show
 from app.cli.startup import check_graders
 from app.errors import SetupError
+from app.second_look import SecondLook
 from app.settings import Settings
 from graders.core.registry import registry
 from graders.errors import InputError, Problem
@@ -36,6 +37,8 @@ def evaluate(
         list[Path], typer.Argument(metavar="FILE...", help="Traces with an `expected` field.")
     ],
     model: options.Model = None,
+    second_model: options.SecondModel = None,
+    fast: options.Fast = None,
     form: Annotated[Format, options.option("--format", "How to write it.")] = Format.TABLE,
     fresh: Annotated[
         bool, options.option("--fresh", "Ask everything again, without the answer cache.")
@@ -45,6 +48,7 @@ def evaluate(
     concurrency: options.Concurrency = None,
 ) -> None:
     """Measure the graders against reference verdicts. The starter model is the default."""
+    from app.runtime.ollama import ollama_on_demand
     from graders.evaluation.calibration import calibrate
     from graders.evaluation.scoring import grade_labelled
     from graders.evaluation.summary import summarise, summary_blocks
@@ -53,6 +57,7 @@ def evaluate(
     settings = Settings.load(
         model=model, ollama_url=ollama_url, openai_url=openai_url, concurrency=concurrency
     )
+    look = SecondLook().changed(second_model or None, fast)
     check_graders()
     labelled = {str(path): _labelled(path, settings) for path in files}
     every = [trace for traces in labelled.values() for trace in traces]
@@ -61,10 +66,22 @@ def evaluate(
         calibration = judge = None
         asking = [name for name, spec in registry().items() if spec.uses_model]
         if any(_wants(trace, grader) for trace in every for grader in asking):
-            uncached = stack.enter_context(_model(settings, progress))
-            cached = uncached.using(_answers(settings))
-            calibration = calibrate(cached, progress)
-            judge = Judge(uncached if fresh else cached, calibration.thresholds)
+            started = stack.enter_context(ollama_on_demand(settings, patience=120))
+
+            def opened(name: str) -> "ChatModel":
+                return stack.enter_context(_model(settings, name, started, progress))
+
+            first = opened(settings.model or STARTER_MODEL)
+            second = opened(look.model) if look.model else None
+            if second:
+                second.look()
+            answers = _answers(settings)
+            calibration = calibrate(first.using(answers), progress)
+            accuracy = {name: look.qualify(each) for name, each in calibration.accuracy.items()}
+            calibration = calibration.model_copy(update={"accuracy": accuracy})
+            if not fresh:
+                first, second = first.using(answers), second and second.using(answers)
+            judge = Judge(first, calibration.thresholds, second=second, fast=look.fast)
         results = {
             name: (len(traces), grade_labelled(judge, traces, progress, f"Grading {name}"))
             for name, traces in labelled.items()
@@ -93,17 +110,15 @@ def _labelled(path: Path, settings: Settings) -> list[Trace]:
     return traces
 
 
-@contextmanager
-def _model(settings: Settings, progress: "_Progress") -> Iterator["ChatModel"]:
-    from app.runtime.ollama import ollama_on_demand
+def _model(
+    settings: Settings, name: str, ollama_url: Callable[[], str], progress: "_Progress"
+) -> "ChatModel":
     from graders.model.provision import ensure_model
 
-    name, url = settings.model or STARTER_MODEL, None
-    with ollama_on_demand(settings, patience=120) as ollama_url:
-        if not is_openai(name):
-            ensure_model(url := ollama_url(), name, progress)
-        with settings.connect(name, url) as model:
-            yield model
+    url = None
+    if not is_openai(name):
+        ensure_model(url := ollama_url(), name, progress)
+    return settings.connect(name, url)
 
 
 def _answers(settings: Settings) -> "FileCache":

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
-from app.cli.startup import check_graders, check_server, chosen_name
+from app.cli.startup import check_graders, check_server, chosen_look, chosen_name
 from app.db.database import Database
 from app.db.schema import migrate
 from app.errors import SetupError
@@ -20,8 +20,10 @@ from app.runtime import data_dir
 from app.runtime.ollama import ollama_at_hand
 from app.runtime.postgres import embedded_postgres
 from app.runtime.processes import Supervisor, spawn
+from app.second_look import SecondLook
 from app.server import create_app
 from app.services.models import choose
+from app.services.second_looks import choose_look
 from app.settings import Settings
 from graders.model.names import is_openai
 
@@ -35,6 +37,7 @@ def hosted(
     """Runs the whole service, and yields its URL.
 
     `settings.model` replaces the database's model; `first_model` is used only if it has none.
+    `settings.second_model` and `settings.fast` replace its second look, where they are given.
     """
     check_graders()
     with ExitStack() as stack:
@@ -44,15 +47,18 @@ def hosted(
         database = stack.enter_context(Database(database_url))
         migrate(database)
         model = settings.model or chosen_name(database) or first_model
+        look = chosen_look(database).changed(settings.second_model, settings.fast)
         if settings.workers:
             check_server(settings, first_model if is_openai(first_model) else model)
+            check_server(settings, look.model)
         choose_model(database, settings.model, first_model)
+        _choose_look(database, settings, look)
         ollama_url = settings.ollama_url
         if settings.workers:
             # These workers follow the database's model, so that a rerun can name another. Where
             # they are started just for such a rerun, the database's model needs no Ollama.
             pinned = first_model if is_openai(first_model) and not is_openai(model) else None
-            if not is_openai(pinned or model):
+            if not is_openai(pinned or model) or (look.model and not is_openai(look.model)):
                 ollama_url = stack.enter_context(ollama_at_hand(settings, supervisor))
             theirs = {"database_url": database_url, "ollama_url": ollama_url, "model": pinned}
             environment = os.environ | settings.model_copy(update=theirs).as_environment()
@@ -104,6 +110,17 @@ def choose_model(database: Database, named: str | None, first_model: str | None 
             before = choose(session, name, replace=named is not None)
         if named and before not in (None, named):
             _log.warning("New traces now go to %s instead of %s. Old verdicts stay.", named, before)
+
+
+def _choose_look(database: Database, settings: Settings, look: SecondLook) -> None:
+    if settings.second_model or settings.fast is not None:
+        with database.begin() as session:
+            choose_look(session, look, accept_weights=bool(settings.second_model))
+    elif look.flags and settings.workers:
+        undoing = "--no-fast" if look.fast else "--second-model none"
+        _log.info(
+            "This database grades with %s; `graders serve %s` ends that.", look.flags, undoing
+        )
 
 
 def _listen(settings: Settings) -> socket.socket:

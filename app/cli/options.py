@@ -12,7 +12,7 @@ _SERVICE = "Where the service is"
 
 
 def option(flag: str, about: str, **details: Any) -> Any:
-    variable = "GRADERS_" + flag.removeprefix("--").replace("-", "_").upper()
+    variable = "GRADERS_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, help=about, envvar=variable, **details)
 
 
@@ -47,6 +47,20 @@ ApiKey = Annotated[str | None, _place("--api-key", "For a service that is not on
 Model = Annotated[
     str | None,
     option("--model", "An Ollama tag, hf:OWNER/NAME for Hugging Face weights, or openai:NAME."),
+]
+SecondModel = Annotated[
+    str | None,
+    option(
+        "--second-model", "A larger model for doubtful questions, named as --model is; or none."
+    ),
+]
+Fast = Annotated[
+    bool | None,
+    option(
+        "--fast/--no-fast",
+        "No second look, and no question where the hidden state answers. Less accurate.",
+        show_default=False,
+    ),
 ]
 Host = Annotated[str | None, option("--host", "The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, option("--port", "Default: 8000.", min=0, max=65535)]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from app import logs
 from app.cli import options
-from app.cli.startup import check_graders, check_server, chosen_name
+from app.cli.startup import check_graders, check_server, chosen_look, chosen_name
 from app.errors import SetupError
 from app.runtime.data_dir import running
 from app.settings import Settings
@@ -29,6 +29,8 @@ def serve(
     openai_url: options.OpenAiUrl = None,
     concurrency: options.Concurrency = None,
     model: options.Model = None,
+    second_model: options.SecondModel = None,
+    fast: options.Fast = None,
     workers: Workers = None,
 ) -> None:
     """Run the API, the dashboard and the workers."""
@@ -43,6 +45,8 @@ def serve(
         openai_url=openai_url,
         concurrency=concurrency,
         model=model,
+        second_model=second_model,
+        fast=fast,
         workers=workers,
     )
     logs.configure(settings.log_format)
@@ -96,5 +100,6 @@ def worker(
         migrate(database)
         if not supervised:
             check_server(settings, settings.model or chosen_name(database))
+            check_server(settings, chosen_look(database).model)
         with ollama_on_demand(settings, patience=3) as url:
             run_worker(database, settings, url)

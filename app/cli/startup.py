@@ -3,6 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
+from app.second_look import SecondLook
 from app.settings import Settings
 from graders.core.registry import registry
 from graders.errors import ModelSetupError, ModelUnavailableError
@@ -46,3 +47,10 @@ def chosen_name(database: "Database") -> str | None:
     with database.begin() as session:
         model = chosen_model(session)
     return model.name if model else None
+
+
+def chosen_look(database: "Database") -> SecondLook:
+    from app.services.second_looks import stored_options
+
+    with database.begin() as session:
+        return stored_options(session).look

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, bindparam, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from app.db.tables import PENDING, Answer, GraderVersion, Grading, Model, Rerun
-from graders.core.registry import registry
+from app.services.second_looks import stored_options
+from app.services.setups import Setup
 from graders.evaluation.calibration import Calibration, logic_version
-from graders.grading import grader_version
 
 _CHOICE_LOCK = 0x6D6F646C
 _ANSWER = select(Answer.value).where(Answer.key == bindparam("key"))
@@ -53,15 +53,29 @@ def calibration_of(model: Model, digest: str | None) -> Calibration | None:
     return None
 
 
+def setup_of(session: Session, model: Model | None) -> Setup | None:
+    """None until a worker has prepared the model, and any second model."""
+    if not (model and model.digest and model.identity):
+        return None
+    options, calibration = stored_options(session), calibration_of(model, model.digest)
+    if calibration is None or (options.second_model and not options.second_identity):
+        return None
+    look, second = options.look, options.second_identity
+    return Setup(model.name, model.digest, model.identity, calibration, look, second)
+
+
 def versions_of(model: Model | None) -> dict[str, str]:
     """The versions that the model grades with; empty until a worker has prepared it."""
-    if model and model.identity and (calibration := calibration_of(model, model.digest)):
-        return {
-            name: grader_version(name, model.identity, calibration.thresholds)
-            for name, spec in registry().items()
-            if spec.uses_model
-        }
-    return {}
+    session = object_session(model) if model else None
+    setup = setup_of(session, model) if session else None
+    return setup.versions if setup else {}
+
+
+def reusable_versions(session: Session) -> dict[str, str]:
+    """The chosen model's, unless a tag that a user has just named may point at other weights."""
+    chosen, options = chosen_model(session), stored_options(session)
+    unsettled = options.second_model and not options.second_digest
+    return {} if unsettled or (chosen and chosen.follow_tag) else versions_of(chosen)
 
 
 def record_calibration(
@@ -78,18 +92,27 @@ def record_calibration(
     return model
 
 
-def record_versions(session: Session, name: str, digest: str, identity: str) -> None:
+def record_versions(session: Session, setup: Setup) -> None:
     """Describes the versions that a worker is about to grade with."""
-    model = session.get_one(Model, name, with_for_update=True)
-    if (calibration := calibration_of(model, digest)) is None:
+    model = session.get_one(Model, setup.model, with_for_update=True)
+    if calibration_of(model, setup.digest) is None:
         return
-    model.identity = identity
-    accuracy = {str(g): found.model_dump_json() for g, found in calibration.accuracy.items()}
-    for grader, version in versions_of(model).items():
-        described = insert(GraderVersion).values(
-            grader=grader, version=version, model=name, digest=digest, accuracy=accuracy.get(grader)
-        )
-        session.execute(described.on_conflict_do_nothing())
+    model.identity = setup.identity
+    for grader in setup.versions:
+        describe_version(session, setup, grader)
+
+
+def describe_version(session: Session, setup: Setup, grader: str) -> None:
+    accuracy = setup.accuracy(grader)
+    described = insert(GraderVersion).values(
+        grader=grader,
+        version=setup.version(grader),
+        model=setup.model,
+        digest=setup.digest,
+        accuracy=accuracy.model_dump_json() if accuracy else None,
+        options=setup.look.flags,
+    )
+    session.execute(described.on_conflict_do_nothing())
 
 
 def cached_answer(connection: Connection, key: str) -> str | None:

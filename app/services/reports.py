@@ -102,6 +102,7 @@ def grader_infos(session: Session, view: View) -> dict[str, GraderInfo]:
         infos[grader] = GraderInfo(
             version=version,
             model=known.model if known else None,
+            options=known.options if known else None,
             accuracy=MeasuredAccuracy.model_validate_json(measured) if measured else None,
             other_versions=others,
             outdated=grader in view.outdated,

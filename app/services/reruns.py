@@ -39,8 +39,7 @@ def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]
         raise InputError(Problem("rerun", "family", cause, "use a family from the report"))
 
     if request.model is None:
-        known = models.versions_of(chosen := models.chosen_model(session))
-        versions = {} if chosen and chosen.follow_tag else known
+        versions = models.reusable_versions(session)
     else:
         # Its tag may point at other weights by now, so only a worker can say what is reusable.
         models.name_model(session, request.model)

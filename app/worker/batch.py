@@ -12,6 +12,7 @@ from app.db.database import UNAVAILABLE
 from app.db.tables import Grading
 from app.services import gradings, models
 from app.services.metrics import record_latencies
+from app.services.second_looks import stored_options
 from app.services.traces import load_traces
 from app.settings import Settings
 from app.worker import threads
@@ -19,7 +20,7 @@ from app.worker.capacity import Capacity
 from app.worker.preparation import Prepared
 from graders.core.registry import RUBRICS, registry
 from graders.errors import ModelUnavailableError
-from graders.grading import Judge, grade_many, grader_version
+from graders.grading import Judge, grade_many
 from graders.outcomes import Failed, Outcome, Skipped
 from graders.traces import Episode
 
@@ -52,11 +53,8 @@ class Batch:
         self, capacity: Capacity, settings: Settings, prepared: Prepared, job: queue.Job
     ) -> None:
         self._capacity, self._settings, self._job = capacity, settings, job
-        self._model, self._thresholds = prepared.model, prepared.thresholds
-        self._versions = {
-            name: grader_version(name, self._model.identity, self._thresholds)
-            for name in registry()
-        }
+        self._prepared, self._setup = prepared, prepared.setup
+        self._versions = {name: self._setup.version(name) for name in registry()}
         self._claimed: dict[int, Grading] = {}
         self._claiming = threading.Lock()
         self._abandoned = threading.Event()
@@ -66,13 +64,15 @@ class Batch:
         """Raises `ModelUnavailableError`, or a database error, where the job must wait."""
         by_trace: dict[int, list[Grading]] = {}
         with self._capacity.transaction() as session:
+            if stored_options(session).look != self._setup.look:
+                raise ModelUnavailableError("The second look was changed just now.")
             for grading in gradings.still_pending(session, self._job.gradings):
                 by_trace.setdefault(grading.trace_pk, []).append(grading)
         started = []
         for pending in by_trace.values():
             # Only a worker's death takes a grading this far. Alone, it takes no others down.
             alone = any(grading.attempts >= gradings.MAX_FAILURES for grading in pending)
-            share = self._capacity.room if alone else self._capacity.share_of(self._model.model)
+            share = self._capacity.room if alone else self._capacity.share_of(self._setup.model)
             self._capacity.enter(share)
             started.append(threads.start(partial(self._in_its_share, share, pending)))
         for trace in as_completed(started):
@@ -119,8 +119,9 @@ class Batch:
         reuse = not any(grading.repeat for grading in claimed)
         answers = _Answers(self._capacity, self._abandoned, reuse=reuse)
         outcomes = self._outcomes(claimed, traces[claimed[0].trace_pk].episode, answers)
-        if self._model.look() != self._model.served:
-            raise ModelUnavailableError(f"{self._model.model} was replaced just now.")
+        for model in self._prepared.models:
+            if model.look() != model.served:
+                raise ModelUnavailableError(f"{model.model} was replaced just now.")
         with self._claiming:
             if not self._abandoned.is_set():
                 self._settle(claimed, outcomes, answers.fresh)
@@ -129,14 +130,17 @@ class Batch:
         self, claimed: Sequence[Grading], episode: Episode, answers: _Answers
     ) -> dict[str, Outcome]:
         """By grader."""
-        model = self._model.using(answers, self._capacity.calls)
+        asked = [model.using(answers, self._capacity.calls) for model in self._prepared.models]
+        first, second = asked[0], asked[-1] if self._prepared.second else None
         names = {grading.grader for grading in claimed}
         outcomes = {name: _unknown(name) for name in names - registry().keys()}
-        judge = Judge(model, self._thresholds)
+        heads, fast = self._setup.calibration.thresholds, self._setup.look.fast
+        judge = Judge(first, heads, second=second, fast=fast)
         outcomes |= self._contained(judge, sorted(names - outcomes.keys()), episode)
         if any(isinstance(outcome, Failed) for outcome in outcomes.values()):
             # Where even a one-word question fails, the trace is not to blame.
-            model.probe()
+            for model in asked:
+                model.probe()
         return outcomes
 
     def _contained(self, judge: Judge, names: list[str], episode: Episode) -> dict[str, Outcome]:

@@ -132,7 +132,8 @@ class Worker:
             except Exception as error:
                 self._trouble = self._explain(error)
                 if isinstance(error, ModelUnavailableError):
-                    self._preparation.doubt(prepared.model.model)
+                    for model in prepared.models:
+                        self._preparation.doubt(model.model)
                 # Take no other job until the model has been looked at again.
                 if self._consumer and not self._consumer.cancelling():
                     self._consumer.cancel()

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.db.database import Database
-from app.db.tables import Model
-from app.services import models
+from app.db.tables import GradingOptions, Model
+from app.services import models, second_looks
 from app.services.rerun_status import cancel_reruns_of
+from app.services.setups import Setup
 from app.settings import Settings
 from app.worker.backends import Backends
 from graders.errors import GradersError, ModelNotFoundError, ModelUnavailableError
 from graders.evaluation.calibration import Calibration, calibrate
-from graders.grading import Thresholds
 from graders.model.cache import FileCache
 from graders.model.chat import ChatModel
 from graders.model.names import same_model
@@ -24,7 +24,12 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Prepared:
     model: ChatModel
-    thresholds: Thresholds
+    second: ChatModel | None
+    setup: Setup
+
+    @property
+    def models(self) -> list[ChatModel]:
+        return [self.model, self.second] if self.second else [self.model]
 
 
 class Preparation:
@@ -40,6 +45,7 @@ class Preparation:
         self._database, self._settings, self._tell = database, settings, tell
         self._backends = Backends(settings, ollama_url, self._progress)
         self._recorded: dict[str, Prepared] = {}
+        self._second: ChatModel | None = None
         self._doubted: set[str] = set()
         self._last_told = ("", -1)
 
@@ -56,11 +62,14 @@ class Preparation:
         obstacle = None
         try:
             wanted = self._wanted()
+            with self._database.begin() as session:
+                options = second_looks.stored_options(session)
+            second = self._prepare_second(options)
         except ModelUnavailableError as error:
             return {}, str(error)
         for key, row in wanted.items():
             try:
-                usable[key] = self._prepare(row)
+                usable[key] = self._prepare(row, options, second)
             except GradersError as error:
                 obstacle = obstacle or str(error)
                 # A model that has been in use may only be away while its server restarts.
@@ -82,21 +91,50 @@ class Preparation:
             models.choose(session, name, replace=False)
             return models.wanted_models(session)
 
-    def _prepare(self, row: Model) -> Prepared:
+    def _prepare_second(self, options: GradingOptions) -> ChatModel | None:
+        if not (name := options.second_model):
+            return None
+        try:
+            model = self._answering(name)
+            known = model is self._second and options.second_digest == model.digest
+        except GradersError as error:
+            raise ModelUnavailableError(
+                f"Gradings wait for the second model. {error} To grade without it, use "
+                "`graders serve --second-model none`."
+            ) from error
+        if not known:
+            with self._database.begin() as session:
+                accepted = second_looks.record_second(session, name, model.digest, model.identity)
+            if not accepted:
+                raise ModelUnavailableError(
+                    f"The second model {name} points at other weights (digest {model.digest[:12]}) "
+                    "than it has graded with, so this worker takes no job; restore them, or accept "
+                    f"the new ones with `graders serve --second-model {name}`."
+                )
+            self._second = model
+        return model
+
+    def _answering(self, name: str) -> ChatModel:
+        model = self._backends.current(name)
+        if name in self._doubted:
+            model.probe()
+            self._doubted.discard(name)
+        return model
+
+    def _prepare(self, row: Model, options: GradingOptions, second: ChatModel | None) -> Prepared:
         pinned = self._settings.model
         if pinned and not same_model(pinned, row.name):
             raise ModelUnavailableError(
                 f"This worker was started for {pinned}, but the jobs are for {row.name}, so it "
                 "takes none; drop its --model, or switch the service with `graders serve --model`."
             )
-        model = self._backends.current(row.name)
-        if row.name in self._doubted:
-            model.probe()
-            self._doubted.discard(row.name)
-        prepared = Prepared(model, self._calibration(row, model).thresholds)
+        model = self._answering(row.name)
+        calibration, other = self._calibration(row, model), second.identity if second else None
+        setup = Setup(row.name, model.digest, model.identity, calibration, options.look, other)
+        prepared = Prepared(model, second, setup)
         if self._recorded.get(row.name) != prepared or row.identity is None:
             with self._database.begin() as session:
-                models.record_versions(session, row.name, model.digest, model.identity)
+                models.record_versions(session, setup)
             self._recorded[row.name] = prepared
         return prepared
 

@@ -39,7 +39,8 @@ def report_blocks(report: Report) -> Iterator[Block]:
     for name, info in report.graders.items():
         grader, model = report.descriptions[name], f" on {info.model}" if info.model else ""
         measured = f"balanced accuracy {info.accuracy}" if info.accuracy else NOT_MEASURED
-        version = f"{grader.label} version {info.version}{model}"
+        options = f" with {info.options}" if info.options else ""
+        version = f"{grader.label} version {info.version}{model}{options}"
         yield f"{version}." if grader.exact else f"{version}: {measured}."
     for note in report.notes:
         yield f"Note: {note.text}"

@@ -268,6 +268,8 @@ class MeasuredAccuracy(BaseModel):
 class GraderInfo(BaseModel):
     version: str
     model: str | None
+    options: str | None = None
+    """`--fast` or `--second-model NAME`, where the version grades with one."""
     accuracy: MeasuredAccuracy | None
     other_versions: list[str]
     """Versions that graded this run too. Their verdicts are kept, and never pooled with these."""

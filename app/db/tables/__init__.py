@@ -16,7 +16,14 @@ from app.db.tables.gradings import (
     Standing,
 )
 from app.db.tables.traces import Cell, Run, Scene, SimResult, StoredLabel, StoredTrace
-from app.db.tables.workers import Answer, GraderVersion, Latency, Model, WorkerStatus
+from app.db.tables.workers import (
+    Answer,
+    GraderVersion,
+    GradingOptions,
+    Latency,
+    Model,
+    WorkerStatus,
+)
 
 __all__ = [
     "DONE",
@@ -30,6 +37,7 @@ __all__ = [
     "Cell",
     "GraderVersion",
     "Grading",
+    "GradingOptions",
     "Latency",
     "Model",
     "Rerun",

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from sqlalchemy import (
+    CheckConstraint,
     Index,
     text,
 )
@@ -10,6 +11,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from app.db.columns import Json, UserText
 from app.db.tables.base import Base
+from app.second_look import SecondLook
 
 
 class Model(Base):
@@ -33,6 +35,24 @@ class Model(Base):
     """A user has just named this model, so whatever weights its tag points at are accepted."""
 
 
+class GradingOptions(Base):
+    """The options with which every worker grades, whatever the model."""
+
+    __tablename__ = "grading_options"
+    __table_args__ = (CheckConstraint("pk = 1", name="one_row"),)
+
+    pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    fast: Mapped[bool] = mapped_column(server_default="false")
+    second_model: Mapped[UserText | None]
+    second_digest: Mapped[str | None]
+    """None from when a user names the second model until a worker has prepared it."""
+    second_identity: Mapped[str | None]
+
+    @property
+    def look(self) -> SecondLook:
+        return SecondLook(self.second_model, self.fast)
+
+
 class GraderVersion(Base):
     __tablename__ = "grader_versions"
 
@@ -41,6 +61,8 @@ class GraderVersion(Base):
     model: Mapped[UserText]
     digest: Mapped[str]
     accuracy: Mapped[Json | None]
+    options: Mapped[UserText | None]
+    """Its second look, as flags. None for the default."""
 
 
 class Answer(Base):
