@@ -101,7 +101,7 @@ def _first_look(
     def stacked(seen: Places) -> Floats:
         rows = columns[seen]
         moved = logistic(rows, list(holds[seen]), rows @ start, spreads, balanced=False)
-        return np.add(start, moved)
+        return np.asarray(start + moved, float)
 
     margins = np.zeros(len(examples))
     for seen, unseen in folds:
