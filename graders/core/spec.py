@@ -114,7 +114,7 @@ class GraderSpec(Description):
 
     @property
     def main_head(self) -> str:
-        """The head that teaching fits. By default, the one that weighs what `Case.ask` asks."""
+        """The head that teaching fits. By default, that of the first question put to `Case.ask`."""
         return self.heads[0] if self.heads else f"own:{self.name}"
 
     @property

@@ -39,17 +39,20 @@ class Case:
         self.episode = episode
         """The trace's instruction, response, turns, steps and scene, and none of its labels."""
         self._shows_scene = False
+        self._heads: dict[str, str] = {}
 
     def ask(self, question: str) -> float:
         """The probability that the answer is yes, given the parts that the grader reads.
 
         A long trace is asked about in windows, and the highest probability counts.
         """
-        weighed = [self.interview.weigh(each, decisive=True) for each in self.probes(question)]
+        weighed = [self.interview.weigh(each, decisive=True) for each in self._probes(question)]
         return float(expit(max(signal.margin for signal in weighed)))
 
-    def probes(self, question: str) -> list[Probe]:
-        wording, name = quotable(question), self.spec.main_head
+    def _probes(self, question: str) -> list[Probe]:
+        wording, further = quotable(question), f":{len(self._heads)}" * bool(self._heads)
+        # What is taught about the grader's first question must not sway its others.
+        name = self._heads.setdefault(wording, self.spec.main_head + further)
 
         def probe(**parts: str) -> Probe:
             glance = questions.glance(wording, wording, "The answer is", **parts)
