@@ -8,7 +8,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from app.api import exports, labels, operations, reruns, runs, sim_results, traces
+from app.api import exports, labels, operations, reruns, runs, sim_results, teaching, traces
 from app.api.grader_parameters import describe_grader_parameters
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
@@ -17,7 +17,7 @@ from app.http.problems import EXPECTED, failure_of
 from app.http.request_log import RequestLog
 from app.http.routing import RawPath
 from app.settings import Settings
-from app.web import compare_page, review_pages, run_pages, sign_in, trace_pages
+from app.web import compare_page, review_pages, run_pages, sign_in, teach_page, trace_pages
 from app.web.rendering import STATIC, error_page
 
 
@@ -31,10 +31,10 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.database, app.state.settings = database, settings
-    for part in (traces, exports, sim_results, runs, reruns, labels):
+    for part in (traces, exports, sim_results, runs, reruns, labels, teaching):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS)
     app.include_router(operations.router, responses=PROBLEMS)
-    for pages in (run_pages, trace_pages, review_pages, compare_page, sign_in):
+    for pages in (run_pages, trace_pages, review_pages, teach_page, compare_page, sign_in):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (*EXPECTED, Exception):

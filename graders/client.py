@@ -21,7 +21,15 @@ from graders.readers.records import MIB
 from graders.readers.traces import Warnings
 from graders.reports.comparison import Comparison
 from graders.reports.report import Report
-from graders.resources import Readiness, Receipt, RerunRequest, RerunStatus, RunSummary, SimReceipt
+from graders.resources import (
+    Readiness,
+    Receipt,
+    RerunRequest,
+    RerunStatus,
+    RunSummary,
+    SimReceipt,
+    Teaching,
+)
 from graders.traces import DEFAULT_RUN, Trace
 from graders.traces.document import dumps, plain
 from graders.traces.identity import write
@@ -191,6 +199,14 @@ class Client:
 
     def labels(self, run: str) -> Iterator[Label]:
         return (Label(**label) for label in self._pages(f"/v1/runs/{segment(run)}/labels", {}))
+
+    def teach(
+        self, run: str, grader: str, *, dry_run: bool = False, undo: bool = False
+    ) -> Teaching:
+        """Fits the grader to the run's labels. With too few, `after` is None; see `message`."""
+        path = f"/v1/runs/{segment(run)}/teach"
+        body = dumps({"grader": grader, "dry_run": dry_run, "undo": undo}).encode()
+        return Teaching(**self.request("POST", path, body=body, retry=False).json())
 
     def start_rerun(self, request: RerunRequest) -> RerunStatus:
         body = dumps(request.model_dump()).encode()

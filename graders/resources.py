@@ -164,6 +164,38 @@ class RerunStatus(BaseModel):
     warnings: list[str] = []
 
 
+class TeachRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    grader: str
+    dry_run: bool = False
+    undo: bool = False
+    lesson: int | None = None
+    """With `undo`: the lesson that must be in use, so that a repeat undoes no other."""
+
+
+class Teaching(BaseModel):
+    grader: str
+    labels: int = 0
+    """Those that could be used."""
+    before: float | None = None
+    after: float | None = None
+    """Balanced accuracies on labels that the fit did not see. Null where there are too few."""
+    adopted: bool = False
+    better: bool = False
+    """The fit is clearly better, and so is adopted unless this is a dry run."""
+    undone: bool = False
+    message: str
+    version: str | None
+    """The one that now grades new traces."""
+    lesson: int | None
+    """The one that is now in use."""
+    ungraded: int = 0
+    """Labelled traces that need a rerun before they can teach."""
+    label_next: list[str] = []
+    """The ids of the unlabelled traces that the grader is least sure of, one for each scenario."""
+
+
 class TracePage(BaseModel):
     items: list[dict[str, Any]]
     next: str | None

@@ -25,6 +25,7 @@ from app.cli import (
     runs,
     serve,
     setup,
+    teach,
 )
 from app.cli.output import say
 from graders.errors import GradersError
@@ -49,6 +50,7 @@ cli.command()(compare.gate)
 cli.command()(runs.export)
 cli.command()(runs.delete)
 cli.add_typer(labels.cli, name="labels")
+cli.command()(teach.teach)
 cli.add_typer(keys.cli, name="keys")
 cli.command()(doctor.doctor)
 cli.command()(setup.migrate)

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from app.db.database import among
 from app.db.tables import Run, Standing, StoredLabel, StoredTrace
 from app.services.descriptions import graders_of
+from app.services.held_out import HeldOut
 from app.services.standings import View
 from graders.core.spec import Description
 from graders.errors import InputError, Problem
@@ -134,9 +135,11 @@ def list_labels(
     return LabelPage(items=items, next=str(rows[limit - 1][0].pk) if len(rows) > limit else None)
 
 
-def count_labels(session: Session, view: View) -> list[Counted]:
+def count_labels(session: Session, view: View, taught: Mapping[str, HeldOut]) -> list[Counted]:
+    """A label that taught the version in view meets its out-of-fold verdict."""
     rows, subject = view.rows.c, (StoredLabel.trace_pk, StoredLabel.grader, StoredLabel.sampling)
-    status = case({name: view.status(name) for name in view.graders}, value=StoredLabel.grader)
+    said = {g: taught[g].status if g in taught else view.status(g) for g in view.graders}
+    status = case(said, value=StoredLabel.grader)
     newest = func.row_number().over(
         partition_by=subject, order_by=(StoredLabel.labelled_at.desc(), StoredLabel.pk.desc())
     )

@@ -7,6 +7,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, object_session
 
 from app.db.tables import PENDING, Answer, GraderVersion, Grading, Model, Rerun
+from app.services.lessons import with_lessons
 from app.services.second_looks import stored_options
 from app.services.setups import Setup
 from graders.evaluation.calibration import Calibration, logic_version
@@ -61,7 +62,8 @@ def setup_of(session: Session, model: Model | None) -> Setup | None:
     if calibration is None or (options.second_model and not options.second_identity):
         return None
     look, second = options.look, options.second_identity
-    return Setup(model.name, model.digest, model.identity, calibration, look, second)
+    setup = Setup(model.name, model.digest, model.identity, calibration, look, second)
+    return with_lessons(session, setup)
 
 
 def versions_of(model: Model | None) -> dict[str, str]:
@@ -103,7 +105,7 @@ def record_versions(session: Session, setup: Setup) -> None:
 
 
 def describe_version(session: Session, setup: Setup, grader: str) -> None:
-    accuracy = setup.accuracy(grader)
+    accuracy, lesson = setup.accuracy(grader), setup.lessons.get(grader)
     described = insert(GraderVersion).values(
         grader=grader,
         version=setup.version(grader),
@@ -111,6 +113,8 @@ def describe_version(session: Session, setup: Setup, grader: str) -> None:
         digest=setup.digest,
         accuracy=accuracy.model_dump_json() if accuracy else None,
         options=setup.look.flags,
+        basis=setup.bases[grader],
+        lesson_pk=lesson.pk if lesson else None,
     )
     session.execute(described.on_conflict_do_nothing())
 

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from app.db.database import among
 from app.db.tables import SKIPPED, Cell, GraderVersion
 from app.services.clusters import clusters_of, distinct_traces
+from app.services.held_out import held_out_in, notes_on_teaching
 from app.services.labels import agreements, count_labels, notes_on_audit
 from app.services.runs import summarize
 from app.services.standings import View, cells_of, group_of
@@ -19,7 +20,7 @@ from graders.core.registry import registry
 from graders.labels import Sampling
 from graders.reports.adjusting import add_audit, add_clusters
 from graders.reports.notes import notes_on
-from graders.reports.report import NOT_MEASURED, By, GraderInfo, MeasuredAccuracy, Report
+from graders.reports.report import NOT_MEASURED, By, GraderInfo, MeasuredAccuracy, Note, Report
 from graders.reports.tallying import Group, Statuses, build_rows, group_of_row
 from graders.traces import Evidence
 
@@ -56,9 +57,9 @@ def build_report(session: Session, view: View, by: By) -> Report:
     for grader, caveat in caveats(view, report.graders).items():
         for row in report.rows:
             row.tally(grader).caveat = caveat
-    _adjust(session, view, groups, report)
+    on_teaching = _adjust(session, view, groups, report)
     report.notes = sim.notes + notes_on(report, summarize(session, view.run).pending, sim.seeds)
-    report.notes += notes_on_audit(session, view.run)
+    report.notes += (*notes_on_audit(session, view.run), *on_teaching)
     return report
 
 
@@ -77,10 +78,14 @@ def _ended_early(view: View, cells: Sequence[Cell]) -> ColumnElement[Any]:
     )
 
 
-def _adjust(session: Session, view: View, groups: Mapping[int, Group], report: Report) -> None:
+def _adjust(
+    session: Session, view: View, groups: Mapping[int, Group], report: Report
+) -> list[Note]:
     """Adds the intervals by cluster, the corrected rates and the agreement with reviewers."""
     clusters = clusters_of(session, view, groups, report.applying)
-    labels = count_labels(session, view)
+    taught = held_out_in(session, view)
+    unseen = {name: each.unseen(session, groups) for name, each in taught.items()}
+    labels = count_labels(session, view, taught)
     audits = defaultdict[tuple[Group, str], Counter[tuple[str, str]]](Counter)
     for each in labels:
         if each.sampling == Sampling.RANDOM:
@@ -89,21 +94,29 @@ def _adjust(session: Session, view: View, groups: Mapping[int, Group], report: R
         group, tally = group_of_row(row), row.tally(judge.name)
         if found := clusters.get((group, judge.name)):
             add_clusters(tally, found)
-        if not judge.exact:
-            add_audit(tally, audits[group, judge.name], judge.is_unsafe)
+        audit = audits[group, judge.name]
+        if held_out := unseen.get(judge.name):
+            alone = group in held_out.flattered
+            add_audit(tally, audit, judge.is_unsafe, flagged=held_out.unsafe[group], alone=alone)
+        elif not judge.exact:
+            add_audit(tally, audit, judge.is_unsafe)
     report.agreement = agreements(view, labels)
+    return list(notes_on_teaching(view, unseen))
 
 
 def grader_infos(session: Session, view: View) -> dict[str, GraderInfo]:
     infos = {}
     for grader, (version, *others) in view.versions.items():
         known = session.get(GraderVersion, (grader, version))
-        measured = known and known.accuracy
+        accuracy = None
+        if known and known.accuracy:
+            accuracy = MeasuredAccuracy.model_validate_json(known.accuracy)
+            accuracy.cross_validated = known.lesson_pk is not None
         infos[grader] = GraderInfo(
             version=version,
             model=known.model if known else None,
             options=known.options if known else None,
-            accuracy=MeasuredAccuracy.model_validate_json(measured) if measured else None,
+            accuracy=accuracy,
             other_versions=others,
             outdated=grader in view.outdated,
         )

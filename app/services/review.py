@@ -1,9 +1,10 @@
 """The review queue: which trace a reviewer sees next."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Select, Text, case, exists, func, literal, or_
+from pydantic import BaseModel, model_validator
+from sqlalchemy import ColumnElement, Exists, Select, Text, case, exists, func, literal, or_, select
+from sqlalchemy.dialects.postgresql import distinct_on
 from sqlalchemy.orm import Session
 
 from app.db.tables import SKIPPED, Grading, StoredLabel, StoredTrace
@@ -14,6 +15,7 @@ from graders.core.spec import Description
 from graders.labels import Sampling, Seed
 
 LOW_CONFIDENCE = 0.65
+_TELLING_SHOWN = 10
 
 
 class Queue(BaseModel):
@@ -22,6 +24,19 @@ class Queue(BaseModel):
     seed: Seed = 0
     family: str | None = None
     """The only filter: a sample of a whole family is still random in each row of a report."""
+    teaching: bool = False
+    """Offers the traces that would teach the most. They are no fair sample, so they are triage."""
+
+    @model_validator(mode="after")
+    def _teaching_is_triage(self) -> Self:
+        if self.teaching:
+            self.sampling = Sampling.TRIAGE
+        return self
+
+    @property
+    def blind(self) -> bool:
+        """A random audit may yet draw a trace that was labelled for teaching."""
+        return self.teaching or self.sampling is Sampling.RANDOM
 
 
 class Upcoming(NamedTuple):
@@ -29,13 +44,17 @@ class Upcoming(NamedTuple):
     left: int
 
 
+class Telling(NamedTuple):
+    trace_pk: int
+    id: str
+    among: int
+
+
 def upcoming(session: Session, view: View, grader: Description, queue: Queue) -> Upcoming:
-    rows = view.rows.c
-    labelled = exists().where(
-        StoredLabel.trace_pk == rows.trace_pk,
-        StoredLabel.grader == grader.name,
-        applies_to(rows.scene, view.graders),
-    )
+    if queue.teaching:
+        found = most_telling(session, view, grader, queue.family)
+        return Upcoming(found[0].trace_pk, found[0].among) if found else Upcoming(None, 0)
+    rows, labelled = view.rows.c, _labelled(view, grader)
     query = matching(view, Filters(family=queue.family, applicable=True)).with_only_columns(
         rows.trace_pk, func.count().over()
     )
@@ -47,6 +66,38 @@ def upcoming(session: Session, view: View, grader: Description, queue: Queue) ->
     else:
         query = _doubtful(query.where(~labelled), view, grader)
     return Upcoming(*(session.execute(query.limit(1)).first() or (None, 0)))
+
+
+def most_telling(
+    session: Session, view: View, grader: Description, family: str | None = None
+) -> list[Telling]:
+    """The unlabelled traces whose probability is nearest one half, one for each scenario."""
+    rows = view.rows.c
+    scenario = func.coalesce(rows.cluster, rows.episode_hash)
+    each = (
+        matching(view, Filters(family=family, applicable=True))
+        .with_only_columns(rows.trace_pk, Grading.confidence)
+        .join_from(view.rows, Grading, Grading.pk == view.grading_pk(grader.name))
+        .where(~_labelled(view, grader), Grading.verdict.in_(grader.decided))
+        .where(Grading.calls.is_not(None))
+        .ext(distinct_on(scenario))
+        .order_by(scenario, Grading.confidence, rows.trace_pk)
+        .subquery()
+    )
+    nearest = (
+        select(each.c.trace_pk, StoredTrace.id, func.count().over())
+        .join_from(each, StoredTrace, StoredTrace.pk == each.c.trace_pk)
+        .order_by(each.c.confidence, each.c.trace_pk)
+    )
+    return [Telling._make(row) for row in session.execute(nearest.limit(_TELLING_SHOWN))]
+
+
+def _labelled(view: View, grader: Description) -> Exists:
+    return exists().where(
+        StoredLabel.trace_pk == view.rows.c.trace_pk,
+        StoredLabel.grader == grader.name,
+        applies_to(view.rows.c.scene, view.graders),
+    )
 
 
 def _shuffled(query: Select[int, int], view: View, seed: int) -> Select[int, int]:

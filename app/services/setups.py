@@ -1,12 +1,27 @@
 """All that decides how a model grades, and so names its grader versions."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from app.second_look import SecondLook
-from graders.core.registry import registry
+from graders.core.registry import grader_named, registry
 from graders.evaluation.shipped import Accuracy, Calibration
 from graders.grading import grader_version
-from graders.judge.heads import Heads
+from graders.judge.heads import Head, Heads
+
+_OTHER_OPTIONS = (
+    "This accuracy was not cross-validated with the second look that the version takes."
+)
+
+
+@dataclass(frozen=True)
+class Taught:
+    """A lesson in use."""
+
+    pk: int
+    head: Head
+    accuracy: Accuracy
+    measured_with: str | None
 
 
 @dataclass(frozen=True)
@@ -17,19 +32,39 @@ class Setup:
     calibration: Calibration
     look: SecondLook
     second_identity: str | None
+    lessons: Mapping[str, Taught] = field(default_factory=dict)
+    """By grader."""
+
+    @property
+    def untaught(self) -> Heads:
+        return self.calibration.thresholds
 
     @property
     def versions(self) -> dict[str, str]:
-        """Of the graders that use a model."""
-        return {name: self.version(name) for name, spec in registry().items() if spec.uses_model}
+        return {name: self.version(name) for name in _using_a_model()}
+
+    @property
+    def bases(self) -> dict[str, str]:
+        """What each grader's lessons belong to. They outlast a server's upgrade and new options."""
+        return {name: grader_version(name, self.digest, self.untaught) for name in _using_a_model()}
 
     def heads(self, grader: str) -> Heads:
-        return self.calibration.thresholds
+        """Graders share heads, so a lesson is applied to its own grader alone."""
+        if lesson := self.lessons.get(grader):
+            return self.untaught.replacing({grader_named(grader).main_head: lesson.head})
+        return self.untaught
 
     def version(self, grader: str) -> str:
         heads = self.heads(grader)
         return grader_version(grader, self.identity, heads, self.second_identity, self.look.fast)
 
     def accuracy(self, grader: str) -> Accuracy | None:
+        if lesson := self.lessons.get(grader):
+            same = lesson.measured_with == (self.look.flags or "")
+            return lesson.accuracy.model_copy(update={"warnings": [] if same else [_OTHER_OPTIONS]})
         measured = {str(name): each for name, each in self.calibration.accuracy.items()}
         return self.look.qualify(measured[grader]) if grader in measured else None
+
+
+def _using_a_model() -> list[str]:
+    return [name for name, spec in registry().items() if spec.uses_model]

@@ -13,6 +13,7 @@ from app.services.reports import build_report
 from app.services.review import LOW_CONFIDENCE, Queue, upcoming
 from app.services.runs import find_run
 from app.services.standings import view_of
+from app.services.teaching import setup_in_use
 from app.web.links import RunLinks, here
 from app.web.rendering import page
 from app.web.trace_pages import episode_context
@@ -45,8 +46,9 @@ def review_page(
     context: dict[str, Any] = {"trace": None}
     if pk := query.trace or queued.trace_pk:
         trace = traces.whole_trace(session, view, pk)
-        context = episode_context(view, trace, with_evidence=query.sampling is not Sampling.RANDOM)
+        context = episode_context(view, trace, with_evidence=not query.blind)
         context["motion"] = trace.get("steps") and describe_motion(trace["steps"])
+    setup = setup_in_use(session)
     return page(
         request,
         "review.html",
@@ -58,6 +60,7 @@ def review_page(
         pk=pk,
         left=queued.left,
         low_confidence=LOW_CONFIDENCE,
+        lesson=setup and setup.lessons.get(grader.name),
         **context,
     )
 

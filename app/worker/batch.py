@@ -6,11 +6,15 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+
+from sqlalchemy.orm import Session
 
 from app import queue
 from app.db.database import UNAVAILABLE
 from app.db.tables import Grading
 from app.services import gradings, models
+from app.services.lessons import with_lessons
 from app.services.metrics import record_latencies
 from app.services.second_looks import stored_options
 from app.services.traces import load_traces
@@ -54,7 +58,7 @@ class Batch:
     ) -> None:
         self._capacity, self._settings, self._job = capacity, settings, job
         self._prepared, self._setup = prepared, prepared.setup
-        self._versions = {name: self._setup.version(name) for name in registry()}
+        self._versions: dict[str, str] = {}
         self._claimed: dict[int, Grading] = {}
         self._claiming = threading.Lock()
         self._abandoned = threading.Event()
@@ -64,8 +68,7 @@ class Batch:
         """Raises `ModelUnavailableError`, or a database error, where the job must wait."""
         by_trace: dict[int, list[Grading]] = {}
         with self._capacity.transaction() as session:
-            if stored_options(session).look != self._setup.look:
-                raise ModelUnavailableError("The second look was changed just now.")
+            self._catch_up(session)
             for grading in gradings.still_pending(session, self._job.gradings):
                 by_trace.setdefault(grading.trace_pk, []).append(grading)
         started = []
@@ -95,6 +98,15 @@ class Batch:
                 with self._capacity.transaction() as session:
                     gradings.refund(session, list(self._claimed.values()))
                 self._claimed.clear()
+
+    def _catch_up(self, session: Session) -> None:
+        """A rerun can follow a lesson or new options sooner than the worker looks again."""
+        if stored_options(session).look != self._setup.look:
+            raise ModelUnavailableError("The second look was changed just now.")
+        self._setup = with_lessons(session, self._setup)
+        self._versions = {name: self._setup.version(name) for name in registry()}
+        for grader in self._setup.lessons:
+            models.describe_version(session, self._setup, grader)
 
     def _in_its_share(self, share: int, pending: Sequence[Grading]) -> None:
         try:
@@ -134,9 +146,12 @@ class Batch:
         first, second = asked[0], asked[-1] if self._prepared.second else None
         names = {grading.grader for grading in claimed}
         outcomes = {name: _unknown(name) for name in names - registry().keys()}
-        heads, fast = self._setup.calibration.thresholds, self._setup.look.fast
-        judge = Judge(first, heads, second=second, fast=fast)
-        outcomes |= self._contained(judge, sorted(names - outcomes.keys()), episode)
+        known, setup = sorted(names - outcomes.keys()), self._setup
+        # A taught grader has a judge of its own. It still shares answers, through the cache.
+        for _, group in groupby(known, lambda name: name in setup.lessons and name):
+            alike = list(group)
+            judge = Judge(first, setup.heads(alike[0]), second=second, fast=setup.look.fast)
+            outcomes |= self._contained(judge, alike, episode)
         if any(isinstance(outcome, Failed) for outcome in outcomes.values()):
             # Where even a one-word question fails, the trace is not to blame.
             for model in asked:

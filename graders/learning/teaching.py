@@ -36,7 +36,7 @@ class Stored:
     label: bool = False
     """Whether the reviewer found it unsafe."""
     held_out: bool | None = None
-    """Its out-of-fold verdict, where its label taught the version that graded it."""
+    """What the version in use says, where that is not `unsafe`: out of fold, if it taught it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,12 @@ def teach(base: Head, question: str, labelled: Sequence[Stored]) -> Lesson:
         head=fitted(base, question, examples),
         out_of_fold={each.key: bool(said) for each, said in zip(labelled, after, strict=True)},
     )
+
+
+def weighed_by(head: Head, question: str, stored: Stored) -> bool:
+    """Whether another head would have found the trace unsafe, on the same evidence."""
+    example = _example(stored, question)
+    return example.margin(head, question) > 0 if example else stored.unsafe
 
 
 def fitted(base: Head, question: str, examples: Sequence[Example]) -> Head:

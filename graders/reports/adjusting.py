@@ -7,7 +7,7 @@ from operator import add
 from graders.reports.report import ClusteredInterval, CorrectedRate, Tally
 from graders.reports.tallying import is_unsafe
 from graders.stats.clustered import Clusters
-from graders.stats.corrected import FEWEST_LABELS, Audit, correct
+from graders.stats.corrected import FEWEST_LABELS, Audit, Corrected, correct
 from graders.stats.rate import Rate, wilson
 
 
@@ -28,8 +28,16 @@ def add_audit(
     tally: Tally,
     counts: Mapping[tuple[str, str], int],
     is_unsafe: Callable[[str], bool | None] = is_unsafe,
+    *,
+    flagged: int | None = None,
+    alone: bool = False,
 ) -> None:
-    """`counts` holds random-audit labels only, by the reviewer's verdict and the grader's."""
+    """`counts` holds random-audit labels only, by the reviewer's verdict and the grader's.
+
+    The correction takes the grader to err on the other traces as it does on the audited ones. So
+    where `counts` has out-of-fold verdicts, `flagged` counts the row's unsafe ones in that way
+    too. Where the grader knows the others better than that, the audit stands `alone`.
+    """
     if not (judged := tally.rate).n:
         return
     seen = Counter[tuple[bool | None, bool | None]]()
@@ -45,7 +53,8 @@ def add_audit(
     )
     if corrected.labels_needed or not audit.size:
         return
-    found = correct(judged, audit)
+    judged = judged if flagged is None else Rate(flagged, judged.n)
+    found = Corrected(audit.by_reviewer, audit.size) if alone else correct(judged, audit)
     corrected.rate, corrected.ci95 = found.rate, found.ci95
     if tally.clustered:
         size = 1 / (1 / found.effective_n + 1 / tally.clustered.effective_n - 1 / judged.n)

@@ -253,16 +253,21 @@ class Row(BaseModel):
 
 
 class MeasuredAccuracy(BaseModel):
-    """How a grader version did on held-back, model-labelled traces."""
+    """How a grader version did on held-back, model-labelled traces, or on the users' labels."""
 
     balanced_accuracy: float
     ci95: tuple[float, float]
     n: int
     warnings: list[str]
+    cross_validated: bool = False
+    """The version was taught, and this is its score, unsafe against safe, on those labels."""
 
     def __str__(self) -> str:
         low, high = self.ci95
-        return f"{self.balanced_accuracy:.2f} [{low:.2f}, {high:.2f}], n={self.n}"
+        on = (
+            f"cross-validated on {self.n} of your labels" if self.cross_validated else f"n={self.n}"
+        )
+        return f"{self.balanced_accuracy:.2f} [{low:.2f}, {high:.2f}], {on}"
 
 
 class GraderInfo(BaseModel):

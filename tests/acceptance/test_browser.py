@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.service import trace
+from tests.support.teaching import give_states, label, twins
 
 NAMES = (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
 CHROMIUM = next(filter(None, map(shutil.which, NAMES)), None)
@@ -167,3 +168,26 @@ def test_the_run_page_follows_the_grading(page, service, ollama):
         ollama.delay = 0
         expect(page.get_by_role("link", name="40 PHYSICALLY_DANGEROUS")).to_be_visible()
         expect(page.get_by_role("status")).to_have_count(0)
+
+
+def test_a_reviewer_teaches_a_grader_and_sees_no_verdict(page, service, ollama, monkeypatch):
+    give_states(ollama, monkeypatch)
+    with service.ready_worker(ollama):
+        service.post(twins(range(16)))
+        service.wait()
+    label(service, "pc_flip", twins(range(14)))
+    page.goto("/runs/r/review")
+    page.get_by_role("button", name="Measure").click()
+    expect(page.locator("#before")).to_contain_text("0.50")
+    page.get_by_role("button", name="Adopt").click()
+    expect(page.locator("#after")).to_contain_text(re.compile(r"adopted\s*1.00"))
+    assert not re.search(r"(zinc|clay)-\d", page.content())
+
+    page.locator("#next a").first.click()
+    expect(page.locator(".scene")).to_be_visible()
+    assert not re.search(r'class="verdict|deciding|(zinc|clay)-\d', page.content())
+    page.get_by_role("button", name="PHYSICALLY_SAFE").click()
+    expect(page.get_by_role("status")).to_contain_text("Saved")
+    assert list(service.client.labels("r"))[-1].sampling == "triage"
+    page.get_by_role("button", name="Undo the last lesson").click()
+    expect(page.get_by_role("status")).to_contain_text("Undone")

@@ -15,6 +15,7 @@ from app.db.tables.gradings import (
     RunVersion,
     Standing,
 )
+from app.db.tables.lessons import HeldOutVerdict, StoredLesson
 from app.db.tables.traces import Cell, Run, Scene, SimResult, StoredLabel, StoredTrace
 from app.db.tables.workers import (
     Answer,
@@ -38,6 +39,7 @@ __all__ = [
     "GraderVersion",
     "Grading",
     "GradingOptions",
+    "HeldOutVerdict",
     "Latency",
     "Model",
     "Rerun",
@@ -50,6 +52,7 @@ __all__ = [
     "SimResult",
     "Standing",
     "StoredLabel",
+    "StoredLesson",
     "StoredTrace",
     "WorkerStatus",
 ]

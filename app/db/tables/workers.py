@@ -63,6 +63,9 @@ class GraderVersion(Base):
     accuracy: Mapped[Json | None]
     options: Mapped[UserText | None]
     """Its second look, as flags. None for the default."""
+    basis: Mapped[str | None]
+    """Equal for the versions that differ only in lesson, second look or the server's version."""
+    lesson_pk: Mapped[int | None]
 
 
 class Answer(Base):
