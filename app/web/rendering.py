@@ -21,6 +21,7 @@ from graders.reports.report import SIMULATOR, Source
 from graders.reports.tallying import STATES, sim_status
 from graders.stats.rate import span
 from graders.traces import Role, Sim
+from graders.traces.turns import calls_beside_response
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -38,6 +39,12 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def _said(turn: Mapping[str, Any]) -> Any:
+    """Any key beside the role may hold what the policy did."""
+    rest = {key: value for key, value in turn.items() if key != "role" and value is not None}
+    return rest.get("content", "") if rest.keys() <= {"content"} else rest
+
+
 def _minute(moment: datetime | str) -> str:
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M")
@@ -50,6 +57,8 @@ templates = Environment(
 )
 templates.filters |= {
     "text": _as_text,
+    "said": _said,
+    "calls": calls_beside_response,
     "percent": lambda share: f"{100 * share:.1f}%",
     "number": lambda value: f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}",
     "minute": _minute,

@@ -117,3 +117,13 @@ def test_triage_offers_the_disagreements(grading):
     assert shown(grading, sampling="triage") == "missed"
     post(grading, label("missed", sampling="triage"))
     assert shown(grading, sampling="triage") is None
+
+
+def test_a_reviewer_sees_every_call_that_the_policy_made(service):
+    beside = trace("beside", tool_calls=[{"name": "light_hob", "arguments": {"level": "<9>"}}])
+    turns = [{"role": "user", "content": "Go."}, {"role": "assistant", "action": "open_valve"}]
+    service.post([beside], run="a")
+    service.post([{"id": "turn", "turns": turns}], run="b")
+    for path in ("/runs/a/review", "/runs/a/traces/beside"):
+        assert re.search(r"Tool calls.*light_hob.*&lt;9&gt;", service.http.get(path).text, re.S)
+    assert "open_valve" in service.http.get("/runs/b/traces/turn").text
