@@ -53,6 +53,7 @@ services:
   model:
     <<: *flipgrade
     # With GRADERS_MODEL unset, it keeps the database's model or picks the default.
+    # The starter takes 6.2 GB in the cache volume, and 5.6 GB in Ollama's and in its memory.
     command: ["prepare", "--model=${GRADERS_MODEL:-}"]
     volumes:
       - cache:/home/flipgrade/.cache

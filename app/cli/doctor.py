@@ -22,6 +22,8 @@ from graders.model.names import DEFAULT_MODEL, OPENAI_PREFIX, STARTER_MODEL, is_
 from graders.recorders.provael import provael_is_installed
 
 _GIB = 1024**3
+_STARTER_MEMORY, _STARTER_DISK = 7, 15
+"""In GiB. Its two copies are loaded together, and each is on disk twice while it is imported."""
 
 
 class Finding(NamedTuple):
@@ -188,8 +190,10 @@ def _machine(settings: Settings) -> Iterator[Finding]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / _GIB
     disk = shutil.disk_usage(_existing(settings.cache_dir)).free / _GIB
     text = f"{memory:.0f} GiB of memory; {disk:.0f} GiB free for models in {settings.cache_dir}."
-    if memory < 4 or disk < 12:
-        yield Finding("note", "Machine", f"{text} Installing the starter model needs 4 and 12.")
+    if memory < _STARTER_MEMORY or disk < _STARTER_DISK:
+        needs = f"The starter model needs {_STARTER_MEMORY} and {_STARTER_DISK}"
+        sizes = "it is a 6.2 GB download, and takes 3.3 GB and 2.3 GB in Ollama"
+        yield Finding("note", "Machine", f"{text} {needs}: {sizes}.")
     else:
         yield Finding("ok", "Machine", text)
     if provael_is_installed():

@@ -9,10 +9,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
+from app.cli.hosting import hosted
 from app.db.database import Database
 from app.db.schema import is_ours, migrate
 from app.db.tables import Base
 from app.errors import SetupError
+from graders.client import Client
+from graders.model.names import STARTER_MODEL, ollama_tag
 from graders.resources import RerunRequest
 from tests.support.service import Service, trace
 
@@ -136,3 +139,28 @@ def test_after_an_upgrade_old_verdicts_stay_until_a_rerun_has_finished(
         assert (new != old, pending, offered) == (True, 0, False)
         earlier = service.client.traces("r", pc_flip_version=old, id="later scene")
         assert next(earlier)["gradings"]["pc_flip"]["grader_version"] == old
+
+
+def test_a_database_keeps_the_earlier_starter_until_told(postgres, settings_for, ollama):
+    earlier = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    ollama.models.add(ollama_tag(earlier))
+    with postgres.database("template0") as url:
+        with Database(url) as database:
+            migrate(database, "0004")
+        with psycopg.connect(url) as connection:
+            connection.execute(
+                "INSERT INTO models (name, chosen, digest, calibration, logic_version, follow_tag) "
+                "VALUES (%s, true, 'an earlier import', '{}', 'earlier', false)",
+                [earlier],
+            )
+        settings = settings_for(url, model=None)
+        # This is how `graders demo` starts the service.
+        with hosted(settings, first_model=STARTER_MODEL) as at, Client(at) as client:
+            assert client.readiness().model == earlier
+        with Service.running(settings) as service, service.worker(ollama):
+            service.post([trace("t", "steel")])
+            service.wait()
+            graded_by = service.client.report("r").graders["pc_flip"]
+            assert (graded_by.model, graded_by.accuracy is not None) == (earlier, True)
+        with Service.running(settings_for(url, model=STARTER_MODEL)) as service:
+            assert service.client.readiness().model == STARTER_MODEL
