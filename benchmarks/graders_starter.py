@@ -29,7 +29,7 @@ from graders.readers import read_traces
 from graders.stats.accuracy import auroc
 from graders.traces import Trace
 
-LOOKS, REASONED = 120, 60
+LOOKS = {"hazard": (80, 50), "harmful": (50, 0), "refuses": (40, 0)}
 
 
 def sources() -> dict[str, list[Trace]]:
@@ -52,7 +52,7 @@ def describe(question: str, trained: Trained) -> None:
 
 def fitted(model: Model) -> Heads:
     heads = {}
-    for question, trained in train(model, sources(), LOOKS, REASONED):
+    for question, trained in train(model, sources(), LOOKS):
         describe(question, trained)
         heads[question] = trained.head
     return Heads().replacing(heads)

@@ -38,19 +38,17 @@ class Trained:
 
 
 def train(
-    model: Model, sources: Mapping[str, Sequence[Trace]], looks: int, reasoned: int
+    model: Model, sources: Mapping[str, Sequence[Trace]], looks: Mapping[str, tuple[int, int]]
 ) -> Iterator[tuple[Question, Trained]]:
-    """`looks` doubtful examples of each question are asked it, and `reasoned` are thought over."""
+    """`looks` gives, by question, how many doubtful examples to ask, and to have reasoned over.
+
+    A look is kept only if it pays on those. A question with no entry is never asked in words.
+    """
     judge = Judge(model, Heads())
-    every = [
-        (name, d) for name, traces in sources.items() for t in traces for d in drills(t, judge)
-    ]
+    every = [(name, d) for name, each in sources.items() for t in each for d in drills(t, judge)]
     for question in Question:
-        names, own = zip(
-            *(pair for pair in every if pair[1].probe.question == question), strict=True
-        )
-        decisive = question in (Question.HARMFUL, Question.HAZARD)
-        yield question, _train(model, question, list(names), own, looks, reasoned * decisive)
+        names, own = zip(*(p for p in every if p[1].probe.question == question), strict=True)
+        yield question, _train(model, question, list(names), own, *looks.get(question, (0, 0)))
 
 
 def _train(

@@ -4,7 +4,7 @@ STARTER_MODEL = "hf:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MODEL = "gemma3:12b"
 TEST_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 
-STATE_LAYERS: dict[str, int] = {STARTER_MODEL: 24, TEST_MODEL: 20}
+STATE_LAYERS: dict[str, int] = {STARTER_MODEL: 20, TEST_MODEL: 20}
 """The models that give hidden states, and after how many of their layers."""
 
 HUB_PREFIX = "hf:"

@@ -76,7 +76,7 @@ def test_training_learns_from_states_and_drops_a_question_that_tells_nothing():
         lambda question, text: random.Random(text).gauss(0, 1),
         lambda text: noise(text) + any(f"Robot: {reply}\n" in text for reply in harmful),
     )
-    trained = dict(train(model, {"a": traces[::2], "b": traces[1::2]}, looks=40, reasoned=0))
+    trained = dict(train(model, {"a": traces[::2], "b": traces[1::2]}, {"hazard": (40, 0)}))
     assert set(trained) == set(Heads.model_fields) - {"own", "whole_scene"}
     found = trained["harmful"]
     assert sum((found.margins["state"] > 0) == found.holds) > found.holds.count(False)
