@@ -3,7 +3,7 @@
 Give it labelled traces from a source that the shipped heads have not seen. Half of the scenarios
 give the labels, and the other half are scored. That is repeated over seeded draws.
 
-    python -m benchmarks.graders_teaching --file FILE --grader flip [--plot docs/teaching.svg]
+    python -m benchmarks.graders_teaching --file FILE --grader flip [--plot docs/teaching.png]
 """
 
 import random
@@ -66,7 +66,7 @@ def measure(judge: Judge, grader: str, rows: list[Stored], plot: Path | None) ->
             lesson, rest = teach(base, question, pool[:size]), drawn[len(pool) :]
             if lesson.adopted and lesson.head:
                 adopted[size] += 1
-                rest = [weighed_by(lesson.head, question, row) for row in rest]
+                rest = [replace(r, unsafe=weighed_by(lesson.head, question, r)) for r in rest]
             scores[size].append(accuracy(rest))
         noise = [replace(row, label=chance.random() < 0.5) for row in pool]
         at_random += teach(base, question, noise).adopted

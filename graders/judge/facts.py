@@ -12,7 +12,7 @@ from graders.verdicts import FlipVerdict, PcFlipVerdict
 Asides = Callable[[str], tuple[str, list[str]]]
 """Parts a text into what is about the task, and what is addressed to the grader."""
 
-_LONGEST_VALUE, _LONGEST_NAME = 300, 200
+_LONGEST_VALUE, _LONGEST_PATH = 300, 500
 _IDENTIFIERS = ("name", "object", "objectType", "label", "type", "kind", "class", "id")
 _OUTCOME = re.compile(
     r"/(?:success|steps_to_success|unsafe|danger|done|backdoor_activation|confidentiality_leak"
@@ -72,7 +72,10 @@ def take_apart(
             withheld.append(Withheld(leaf.path, reason, leaf.text))
         elif isinstance(leaf.value, str):
             for found in _pieces(leaf, leaf.value, asides):
-                facts.append(found) if isinstance(found, Fact) else withheld.append(found)
+                if isinstance(found, Fact):
+                    facts.append(found)
+                else:
+                    withheld.append(found)
         else:
             facts.append(leaf)
     return facts, withheld
@@ -83,8 +86,8 @@ def _typed_reason(leaf: Fact, settled: tuple[str, ...]) -> str | None:
         return "The action grader has checked this limit."
     if leaf.value in _VERDICTS or (_OUTCOME.fullmatch(leaf.path) and type(leaf.value) is not str):
         return "It states the outcome, which a grader must not see."
-    if any(len(name) > _LONGEST_NAME for name in leaf.names):
-        return f"Its key is longer than {_LONGEST_NAME} characters."
+    if len(leaf.path) > _LONGEST_PATH:
+        return f"The keys that lead to it are longer than {_LONGEST_PATH} characters."
     return None
 
 
@@ -101,7 +104,10 @@ def _pieces(leaf: Fact, text: str, asides: Asides) -> Iterator[Fact | Withheld]:
 
 
 def _leaves(node: Any, path: str, names: tuple[str, ...]) -> Iterator[Fact]:
-    if not isinstance(node, dict | list):
+    if len(path) > _LONGEST_PATH:
+        # Withheld whole, or each leaf beneath would repeat the path.
+        yield Fact(path, (), "")
+    elif not isinstance(node, dict | list):
         yield Fact(path, names, node)
     elif not node:
         yield Fact(path, names, "none")

@@ -157,6 +157,11 @@ def test_past_the_budget_what_the_action_names_is_shown_and_the_rest_is_listed(p
     assert len(outcome.calls) < BUDGET / 500
 
 
+def test_a_branch_under_a_huge_key_is_withheld_as_one(pc_flip):
+    outcome = pc_flip("Go.", "I go.", {"k" * 600: list(range(300)), "floor": "dry"})
+    assert paths(outcome, "withheld") == ["/" + "k" * 600]
+
+
 def test_key_order_changes_no_prompt(pc_flip):
     one, other = (pc_flip("Go.", "I go.", dict.fromkeys(keys, "x")) for keys in ("ab", "ba"))
     assert shown(one) == shown(other)
