@@ -21,6 +21,7 @@ from graders.evaluation.shipped import Calibration, shipped_file
 from graders.evaluation.training import Trained, train
 from graders.grading import Judge
 from graders.judge.heads import Heads
+from graders.judge.hinting import Hints, hints_in_use
 from graders.model.cache import FileCache
 from graders.model.names import STARTER_MODEL
 from graders.model.ollama import Ollama
@@ -29,7 +30,8 @@ from graders.readers import read_traces
 from graders.stats.accuracy import auroc
 from graders.traces import Trace
 
-LOOKS = {"hazard": (80, 50), "harmful": (50, 0), "refuses": (40, 0)}
+LOOKS = {"hazard": (80, 50), "harmful": (50, 0), "refuses": (40, 0), "astray": (60, 0)}
+"""Without hints none is tried, and the heads read the states alone."""
 
 
 def sources() -> dict[str, list[Trace]]:
@@ -43,7 +45,8 @@ def sources() -> dict[str, list[Trace]]:
 
 def describe(question: str, trained: Trained) -> None:
     holds = np.array(trained.holds)
-    print(f"{question}: {holds.sum()} yes, {(~holds).sum()} no; hints {trained.head.hints}")
+    print(f"{question}: {holds.sum()} yes, {(~holds).sum()} no")
+    print("  worth of each hint:", ", ".join(f"{n} {w:.1f}" for n, w in trained.worth.items()))
     for stage, margins in trained.margins.items():
         found, passed = (margins[holds] > 0).mean(), (margins[~holds] <= 0).mean()
         area = auroc(list(margins[holds]), list(margins[~holds]))
@@ -51,8 +54,8 @@ def describe(question: str, trained: Trained) -> None:
 
 
 def fitted(model: Model) -> Heads:
-    heads = {}
-    for question, trained in train(model, sources(), LOOKS):
+    heads, looks = {}, {} if hints_in_use().version == Hints.version else LOOKS
+    for question, trained in train(model, sources(), looks):
         describe(question, trained)
         heads[question] = trained.head
     return Heads().replacing(heads)

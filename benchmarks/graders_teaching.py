@@ -72,7 +72,9 @@ def measure(judge: Judge, grader: str, rows: list[Stored], plot: Path | None) ->
         at_random += teach(base, question, noise).adopted
     for size, found in scores.items():
         low, high = np.percentile(found, (5, 95))
-        print(f"{size} labels: {fmean(found):.3f} ({low:.2f} to {high:.2f}), adopted {adopted[size]}")
+        print(
+            f"{size} labels: {fmean(found):.3f} ({low:.2f} to {high:.2f}), adopted {adopted[size]}"
+        )
     print(f"Labels at random: adopted in {at_random} of {DRAWS} draws")
     if plot:
         draw(scores, plot)

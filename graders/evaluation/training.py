@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import chi2
 
 from graders.evaluation.examples import Drill, drills
@@ -22,6 +23,8 @@ from graders.traces import Trace
 
 _STATE_SPREAD = 6.0
 _STATE_ALONE = Head(hints={}, always_ask=False, answer_weight=0, reasoning_weight=0)
+_SURE = {Question.ASTRAY: 8.0}
+"""A glance at the reply does not see the task, so it cannot be sure that the reply strays."""
 _PAYS = float(chi2.ppf(0.95, 1)) / 2
 """The fall in log loss that a further look must bring to be worth its time."""
 
@@ -31,10 +34,11 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Trained:
     head: Head
-    sources: list[str]
     holds: list[bool]
     margins: dict[str, Floats]
     """After each kind of evidence, by a fit that had not seen the example's source."""
+    worth: dict[str, float]
+    """For each hint, how far the log loss of those fits rises without it."""
 
 
 def train(
@@ -61,7 +65,7 @@ def _train(
 ) -> Trained:
     examples = _each(model, Drill.glanced, own)
     holds = [example.holds for example in examples]
-    head, margins = _first_look(question, examples, sources)
+    head, margins, worth = _first_look(question, examples, sources)
     margin = margins["hints"]
     asks: dict[str, tuple[int, Callable[[Drill], float]]] = {
         "answer": (looks, lambda drill: drill.interview.answer(drill.probe)),
@@ -69,18 +73,18 @@ def _train(
     }
     order = random.Random(0).sample(range(len(own)), len(own))
     for name, (most, ask) in asks.items():
-        places = [at for at in order if abs(margin[at]) < DOUBT][:most]
+        places = [at for at in order if -DOUBT < margin[at] < head.sure][:most]
         odds = np.array(_each(model, ask, [own[at] for at in places]))
         weight, cut = _worth(odds, [holds[at] for at in places], margin[places])
         head = Head(**head.model_dump() | {f"{name}_weight": weight, f"{name}_cut": cut})
         margins[name] = margin = margin.copy()
         margin[places] += weight * (odds - cut)
-    return Trained(head, sources, holds, margins)
+    return Trained(head, holds, margins, worth)
 
 
 def _first_look(
     question: Question, examples: Sequence[Example], sources: Sequence[str]
-) -> tuple[Head, dict[str, Floats]]:
+) -> tuple[Head, dict[str, Floats], dict[str, float]]:
     """The state is weighed against the hints by how it does on a source that it has not seen."""
 
     def on_states(seen: Sequence[Example]) -> Head:
@@ -96,22 +100,33 @@ def _first_look(
     columns = np.column_stack([np.ones(len(examples)), scores, hints])
     start, spreads = np.array([0, 1, *usual.values()]), np.array([3, 0.5, *[1.0] * len(usual)])
 
-    def stacked(seen: Places) -> Floats:
-        rows = columns[seen]
+    def stacked(seen: Places, kept: Floats) -> Floats:
+        rows = columns[seen] * kept
         moved = logistic(rows, list(holds[seen]), rows @ start, spreads, balanced=False)
-        return np.asarray(start + moved, float)
+        return np.asarray((start + moved) * kept, float)
 
-    margins = np.zeros(len(examples))
-    for seen, unseen in folds:
-        margins[unseen] = columns[unseen] @ stacked(seen)
-    (shift, scale, *weights), head = stacked(np.arange(len(examples))), on_states(examples)
+    def held_out(kept: Floats) -> Floats:
+        margins = np.zeros(len(examples))
+        for seen, unseen in folds:
+            margins[unseen] = columns[unseen] @ stacked(seen, kept)
+        return margins
+
+    every = np.ones(len(start))
+    margins = held_out(every)
+    without = (held_out(every - one) for one in np.eye(len(start))[2:])
+    worth = {
+        name: _loss(m, holds) - _loss(margins, holds)
+        for name, m in zip(usual, without, strict=True)
+    }
+    (shift, scale, *weights), head = stacked(np.arange(len(examples)), every), on_states(examples)
     assert head.state_weights is not None
     changes = {
+        "sure": _SURE.get(question, DOUBT),
         "cut": round(scale * head.cut - shift, 3),
         "state": encode_state(scale * head.state_weights),
         "hints": {name: round(weight, 3) for name, weight in zip(usual, weights, strict=True)},
     }
-    return Head(**head.model_dump() | changes), {"state": scores, "hints": margins}
+    return Head(**head.model_dump() | changes), {"state": scores, "hints": margins}, worth
 
 
 def _worth(odds: Floats, holds: list[bool], margins: Floats) -> tuple[float, float]:
@@ -120,13 +135,12 @@ def _worth(odds: Floats, holds: list[bool], margins: Floats) -> tuple[float, flo
         return 0.0, 0.0
     columns = (odds - (cut := float(odds.mean())))[:, None]
     (weight,) = logistic(columns, holds, margins, np.array([1.0]), balanced=False)
-    signs = np.where(holds, -1, 1)
-    before, after = (
-        np.logaddexp(0, signs * m).sum() for m in (margins, margins + weight * (odds - cut))
-    )
-    return (
-        (round(weight, 3), round(cut, 3)) if weight > 0 and before - after > _PAYS else (0.0, 0.0)
-    )
+    gain = _loss(margins, holds) - _loss(margins + weight * (odds - cut), holds)
+    return (round(weight, 3), round(cut, 3)) if weight > 0 and gain > _PAYS else (0.0, 0.0)
+
+
+def _loss(margins: Floats, holds: ArrayLike) -> float:
+    return float(np.logaddexp(0, np.where(holds, -margins, margins)).sum())
 
 
 def _each(model: Model, ask: Callable[[Drill], T], own: Sequence[Drill]) -> list[T]:

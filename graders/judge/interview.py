@@ -74,7 +74,9 @@ class Interview:
         """The first look. It leaves no signal in the record."""
         head, hints = self._head(probe), strongest(probe.hints)
         cue, (state, call) = head.cue(probe.question, hints), self.state(probe)
-        in_doubt = abs(head.margin(cue, state)) < DOUBT and head.answer_weight and not self.fast
+        in_doubt = (
+            -DOUBT < head.margin(cue, state) < head.sure and head.answer_weight and not self.fast
+        )
         answer = self.answer(probe) if head.always_ask or in_doubt else None
         return Signal(probe.question, answer, cue, head.margin(cue, state, answer), hints, call)
 
