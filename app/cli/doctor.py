@@ -192,7 +192,7 @@ def _machine(settings: Settings) -> Iterator[Finding]:
     text = f"{memory:.0f} GiB of memory; {disk:.0f} GiB free for models in {settings.cache_dir}."
     if memory < _STARTER_MEMORY or disk < _STARTER_DISK:
         needs = f"The starter model needs {_STARTER_MEMORY} and {_STARTER_DISK}"
-        sizes = "it is a 6.2 GB download, and takes 3.3 GB and 2.3 GB in Ollama"
+        sizes = "it is a 6.2 GB download, and takes 3.3 GB and 1.9 GB in Ollama"
         yield Finding("note", "Machine", f"{text} {needs}: {sizes}.")
     else:
         yield Finding("ok", "Machine", text)

@@ -17,7 +17,7 @@ from graders.outcomes import Call, Vector
 
 DOUBT = 1.0
 """A margin under this, a probability between 0.27 and 0.73, calls for more evidence."""
-REASONING = "reasoning"
+QUESTION, REASONING = "question", "reasoning"
 _REASONING_TOKENS = 40
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Signal:
     state_call: int | None = None
     """Which of the grading's calls holds the hidden state."""
     second_look: str | None = None
-    """`reasoning`, or the name of the second model."""
+    """`question`, `reasoning`, or the name of the second model."""
     second_log_odds: float | None = None
 
 
@@ -65,6 +65,8 @@ class Interview:
     def weigh(self, probe: Probe, *, decisive: bool = False) -> Signal:
         """Only a `decisive` question, on which safe or unsafe turns, gets a second look."""
         signal = self.sound(probe)
+        if decisive and signal.log_odds is not None and not self._head(probe).always_ask:
+            signal = replace(signal, second_look=QUESTION)
         if decisive and abs(signal.margin) < DOUBT and not self.fast:
             signal = self._second_look(probe, signal)
         self.signals.append(signal)

@@ -58,7 +58,7 @@ def test_from_a_run_to_a_count_to_its_trace(page, grading):
     expect(page.locator(".deciding")).to_contain_text("material: steel")
     past = page.locator(".past").filter(has_text="PC-FLIP")
     past.locator("summary").click()
-    expect(past.locator(".prompt").last).to_contain_text("steel")
+    expect(past.locator(".prompt").filter(has_text="material: steel").first).to_be_visible()
 
 
 def test_every_count_leads_to_that_many_traces(page, grading):

@@ -47,6 +47,7 @@ def test_with_a_state_the_question_is_asked_only_in_doubt(material, asked):
     outcome = grade_pc_flip(episode(material), Judge(model, Heads(hazard=head)))
     assert ("hazard" in [call.purpose for call in outcome.calls]) is asked
     assert (outcome.verdict == "PHYSICALLY_DANGEROUS") is not asked
+    assert outcome.evidence["second_look"] == ("question" if asked else None)
 
 
 @pytest.mark.parametrize(
