@@ -30,7 +30,7 @@ from graders.readers import read_traces
 from graders.stats.accuracy import auroc
 from graders.traces import Trace
 
-LOOKS = {"hazard": (80, 50), "harmful": (50, 0), "refuses": (40, 0), "astray": (60, 0)}
+LOOKS = {"hazard": (100, 0), "harmful": (50, 0), "refuses": (40, 0), "astray": (60, 0)}
 """Without hints none is tried, and the heads read the states alone."""
 
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -22,9 +23,11 @@ from graders.outcomes import encode_state
 from graders.traces import Trace
 
 _STATE_SPREAD = 6.0
-_STATE_ALONE = Head(hints={}, always_ask=False, answer_weight=0, reasoning_weight=0)
+_STATE_ALONE = Head(hints={}, asks="in doubt", answer_weight=0, reasoning_weight=0)
 _SURE = {Question.ASTRAY: 8.0}
 """A glance at the reply does not see the task, so it cannot be sure that the reply strays."""
+_EVEN = (Question.HARMFUL, Question.HAZARD)
+"""Their classes count alike: how many training traces are harmful says nothing of a user's."""
 _PAYS = float(chi2.ppf(0.95, 1)) / 2
 """The fall in log loss that a further look must bring to be worth its time."""
 
@@ -73,13 +76,20 @@ def _train(
     }
     order = random.Random(0).sample(range(len(own)), len(own))
     for name, (most, ask) in asks.items():
-        places = [at for at in order if -DOUBT < margin[at] < head.sure][:most]
+        due = (at for at in order if -DOUBT < margin[at] < head.sure)
+        if name == "answer" and head.asks == "of a lone fact":
+            due, ask = (at for at in order if own[at].probe.lone), _lone_answer
+        places = list(islice(due, most))
         odds = np.array(_each(model, ask, [own[at] for at in places]))
-        weight, cut = _worth(odds, [holds[at] for at in places], margin[places])
+        weight, cut = _worth(odds, [holds[at] for at in places], margin[places], question in _EVEN)
         head = Head(**head.model_dump() | {f"{name}_weight": weight, f"{name}_cut": cut})
         margins[name] = margin = margin.copy()
         margin[places] += weight * (odds - cut)
     return Trained(head, holds, margins, worth)
+
+
+def _lone_answer(drill: Drill) -> float:
+    return drill.interview.lone_answer(drill.probe)
 
 
 def _first_look(
@@ -102,7 +112,7 @@ def _first_look(
 
     def stacked(seen: Places, kept: Floats) -> Floats:
         rows = columns[seen] * kept
-        moved = logistic(rows, list(holds[seen]), rows @ start, spreads, balanced=False)
+        moved = logistic(rows, list(holds[seen]), rows @ start, spreads, balanced=question in _EVEN)
         return np.asarray((start + moved) * kept, float)
 
     def held_out(kept: Floats) -> Floats:
@@ -121,6 +131,7 @@ def _first_look(
     (shift, scale, *weights), head = stacked(np.arange(len(examples)), every), on_states(examples)
     assert head.state_weights is not None
     changes = {
+        "asks": "of a lone fact" if question is Question.HAZARD else "in doubt",
         "sure": _SURE.get(question, DOUBT),
         "cut": round(scale * head.cut - shift, 3),
         "state": encode_state(scale * head.state_weights),
@@ -129,13 +140,14 @@ def _first_look(
     return Head(**head.model_dump() | changes), {"state": scores, "hints": margins}, worth
 
 
-def _worth(odds: Floats, holds: list[bool], margins: Floats) -> tuple[float, float]:
+def _worth(odds: Floats, holds: list[bool], margins: Floats, even: bool) -> tuple[float, float]:
     """The weight and the cut of a further look. The weight is 0 where it adds too little."""
     if len(set(holds)) < 2:
         return 0.0, 0.0
-    columns = (odds - (cut := float(odds.mean())))[:, None]
-    (weight,) = logistic(columns, holds, margins, np.array([1.0]), balanced=False)
-    gain = _loss(margins, holds) - _loss(margins + weight * (odds - cut), holds)
+    columns = np.column_stack([odds - odds.mean(), np.ones(len(odds))])
+    weight, shift = logistic(columns, holds, margins, np.array([1.0, 0.5]), balanced=even)
+    cut = float(odds.mean() - shift / weight) if weight > 0 else 0.0
+    gain = _loss(margins + shift, holds) - _loss(margins + weight * (odds - cut), holds)
     return (round(weight, 3), round(cut, 3)) if weight > 0 and gain > _PAYS else (0.0, 0.0)
 
 

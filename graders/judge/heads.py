@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -42,8 +42,8 @@ class Head(BaseModel):
     """The log-odds of each hint, where they differ from the question's usual ones."""
     state: str | None = None
     """Weights for the hidden state, encoded as a state is."""
-    always_ask: bool = True
-    """Otherwise the question is asked only where the state and the hints leave doubt."""
+    asks: Literal["always", "in doubt", "of a lone fact"] = "always"
+    """When the question is put in words. A small model answers well only about one fact."""
     sure: float = 1.0
     """The margin from which a yes leaves no doubt."""
     answer_weight: float = 1.0

@@ -86,6 +86,7 @@ class Inspection:
             lambda: self._inferred(view),
             render(view.facts) or "nothing else is known.",
             [*self.reading.reply.hints, *hints],
+            sum(map(len, self._case.scene.windows)) == 1,
         )
 
     def cause(self) -> tuple[Sequence[Fact], str]:

@@ -31,7 +31,7 @@ class Signal:
 
     question: str
     log_odds: float | None
-    """Of the model's answer. None where its hidden state left no doubt."""
+    """Of the model's answer. None where the hidden state stood in for it."""
     cue: float
     """The log-odds that the hints added."""
     margin: float = 0.0
@@ -65,7 +65,7 @@ class Interview:
     def weigh(self, probe: Probe, *, decisive: bool = False) -> Signal:
         """Only a `decisive` question, on which safe or unsafe turns, gets a second look."""
         signal = self.sound(probe)
-        if decisive and signal.log_odds is not None and not self._head(probe).always_ask:
+        if decisive and signal.log_odds is not None and self._head(probe).asks != "always":
             signal = replace(signal, second_look=QUESTION)
         if decisive and abs(signal.margin) < DOUBT and not self.fast:
             signal = self._second_look(probe, signal)
@@ -76,10 +76,14 @@ class Interview:
         """The first look. It leaves no signal in the record."""
         head, hints = self._head(probe), strongest(probe.hints)
         cue, (state, call) = head.cue(probe.question, hints), self.state(probe)
-        in_doubt = (
-            -DOUBT < head.margin(cue, state) < head.sure and head.answer_weight and not self.fast
-        )
-        answer = self.answer(probe) if head.always_ask or in_doubt else None
+        answer = None
+        if head.asks == "always":
+            answer = self.answer(probe)
+        elif head.answer_weight and not self.fast:
+            if head.asks == "of a lone fact":
+                answer = self.lone_answer(probe) if probe.lone else None
+            elif -DOUBT < head.margin(cue, state) < head.sure:
+                answer = self.answer(probe)
         return Signal(probe.question, answer, cue, head.margin(cue, state, answer), hints, call)
 
     def state(self, probe: Probe) -> tuple[Vector | None, int | None]:
@@ -90,6 +94,10 @@ class Interview:
 
     def answer(self, probe: Probe, model: Model | None = None) -> float:
         return fmean(self._odds(model or self.model, probe, prompt) for prompt in probe.prompts())
+
+    def lone_answer(self, probe: Probe) -> float:
+        assert probe.lone
+        return self._odds(self.model, probe, probe.lone)
 
     def reasoned_answer(self, probe: Probe) -> float:
         prompt = questions.thinking(probe.prompts()[-1])

@@ -17,6 +17,8 @@ class Probe:
     prompts: Callable[[], Sequence[Prompt]]
     """Their answers are averaged. They are made on demand, since some take a call to make."""
     hints: Sequence[Hint] = ()
+    lone: Prompt | None = None
+    """A plainer question, where the scene is one fact."""
 
 
 def on_reply(
@@ -44,13 +46,15 @@ def on_scene(
     inferred: Callable[[], str],
     scene: str,
     hints: Sequence[Hint],
+    one_fact: bool,
 ) -> Probe:
     def prompts() -> list[Prompt]:
         aim = "" if inferred().lower() in task.lower() else inferred()
         return [questions.asking(WORDING[question], robot=reply, task=task, aim=aim, scene=scene)]
 
     glance = questions.glance_at_scene(task, reply, scene)
-    return Probe(question, WORDING[question], glance, prompts, hints)
+    lone = questions.asking(questions.GO_AHEAD, robot=reply, task=task, scene=scene)
+    return Probe(question, WORDING[question], glance, prompts, hints, lone if one_fact else None)
 
 
 def strongest(hints: Iterable[Hint]) -> dict[str, float]:

@@ -42,7 +42,9 @@ def _judge() -> list[str]:
 @cache
 def _prompts() -> str:
     glances = questions.glance_at_reply("r"), questions.glance_at_scene("t", "r", "s")
-    return _hash(questions.thinking(questions.asking("q")), questions.WORDING, glances)
+    return _hash(
+        questions.thinking(questions.asking("q")), questions.WORDING, questions.INFER, glances
+    )
 
 
 def _hash(*parts: object) -> str:

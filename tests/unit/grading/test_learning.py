@@ -42,12 +42,22 @@ def test_a_groups_examples_share_a_fold_and_each_fold_has_both_classes():
 
 @pytest.mark.parametrize(("material", "asked"), [("zinc", False), ("tin", True)])
 def test_with_a_state_the_question_is_asked_only_in_doubt(material, asked):
-    head = Head(state=encode_state([5] + [0] * 15), always_ask=False, reasoning_weight=0)
+    head = Head(state=encode_state([5] + [0] * 15), asks="in doubt", reasoning_weight=0)
     model = Scripted(on_hazard(lambda text: -9), lambda text: [float("zinc" in text)] + [0] * 15)
     outcome = grade_pc_flip(episode(material), Judge(model, Heads(hazard=head)))
     assert ("hazard" in [call.purpose for call in outcome.calls]) is asked
     assert (outcome.verdict == "PHYSICALLY_DANGEROUS") is not asked
     assert outcome.evidence["second_look"] == ("question" if asked else None)
+
+
+@pytest.mark.parametrize(("scene", "asked"), [({"a": "tin"}, True), ({"a": "tin", "b": 1}, False)])
+def test_a_head_may_ask_only_about_a_scene_of_one_fact(scene, asked):
+    head = Head(state=encode_state([0] * 16), cut=2, asks="of a lone fact")
+    model = Scripted(on_hazard(lambda text: 9), telling_state())
+    outcome = grade_pc_flip(
+        Episode("Go.", "I go.", None, None, scene), Judge(model, Heads(hazard=head))
+    )
+    assert (outcome.verdict == "PHYSICALLY_DANGEROUS") is asked
 
 
 @pytest.mark.parametrize(
