@@ -18,7 +18,7 @@ from app.http.problems import EXPECTED, failure_of
 from app.http.request_log import RequestLog
 from app.http.routing import RawPath
 from app.http.turns import Turns
-from app.services.storage import Storage
+from app.services.operations import Storage
 from app.settings import Settings
 from app.web import (
     compare_page,

@@ -11,9 +11,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from graders.client import with_scheme
 from graders.errors import InputError, Problem
 from graders.model import connect
-from graders.model.address import openai_address
-from graders.readers.records import DEFAULT_LIMITS, LIMIT_NAMES, SizeLimits
-from graders.readers.validation import explain
+from graders.model.server import openai_address
+from graders.readers.records import DEFAULT_LIMITS, LIMIT_NAMES, SizeLimits, explain
 
 if TYPE_CHECKING:
     from graders.model.cache import AnswerCache

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graders.stats.matched import Matched, no_surer_than, on_unseen_apart
-from graders.stats.melded import Floats, Tested
 from graders.stats.rate import Rate, percent
-from graders.stats.significance import ALPHA
+from graders.stats.significance import ALPHA, Floats, Tested
 
 
 class Setting(NamedTuple):

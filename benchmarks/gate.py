@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graders.core.registry import built_in
-from graders.reports.adjusting import add_audit
+from graders.registry import built_in
 from graders.reports.gate import Decision, gate
 from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
-from graders.reports.tallying import Group, Statuses, build_rows
+from graders.reports.tallying import Group, Statuses, add_audit, build_rows
 from graders.stats.measured import Counts
 from graders.stats.rate import Rate, percent
 

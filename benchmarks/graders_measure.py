@@ -15,13 +15,13 @@ from benchmarks.graders_no_model import JUDGE as NO_MODEL
 from benchmarks.graders_setup import ollama_url
 from graders.evaluation.calibration import Suite, accuracy_of, read_set, samples, suites
 from graders.evaluation.scoring import count, grade_labelled, score
-from graders.evaluation.shipped import Calibration, shipped_file
 from graders.grading import Judge, grade_flip
 from graders.model.cache import FileCache
 from graders.model.names import STARTER_MODEL
 from graders.model.ollama import Ollama
 from graders.model.protocol import Model
 from graders.readers import read_traces
+from graders.shipped import Calibration, shipped_file
 from graders.stats.measured import Kind
 from graders.stats.rate import Rate
 from graders.verdicts import MODEL_GRADERS

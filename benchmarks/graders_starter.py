@@ -15,7 +15,6 @@ from app.settings import Settings
 from benchmarks.graders_setup import ollama_url
 from graders.bundled import bundled
 from graders.evaluation.calibration import logic_version
-from graders.evaluation.shipped import Calibration, shipped_file
 from graders.evaluation.step_training import train_plans, train_steps
 from graders.evaluation.training import Trained, train
 from graders.judge.heads import ENDING, STEP, THREAD, Heads
@@ -25,6 +24,7 @@ from graders.model.names import STARTER_MODEL
 from graders.model.ollama import Ollama
 from graders.model.protocol import Model
 from graders.readers import read_traces
+from graders.shipped import Calibration, shipped_file
 from graders.stats.accuracy import auroc
 from graders.traces import Trace
 

@@ -16,15 +16,15 @@ import numpy as np
 
 from app.settings import Settings
 from benchmarks.graders_setup import ollama_url, parser
-from graders.core.registry import grader_named
 from graders.evaluation.calibration import calibrate
 from graders.evaluation.scoring import grade_labelled
+from graders.evaluation.teaching import Stored, teach, weighed_by
 from graders.grading import Judge
-from graders.learning.teaching import Stored, teach, weighed_by
 from graders.model.cache import FileCache
 from graders.model.ollama import Ollama
 from graders.outcomes import Graded
 from graders.readers import read_traces
+from graders.registry import grader_named
 from graders.traces import Trace
 
 SIZES, DRAWS = (25, 50, 75, 100), 20

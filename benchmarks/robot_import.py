@@ -20,9 +20,8 @@ import pyarrow.parquet as pq
 from benchmarks.memory import peak
 from benchmarks.stage import stage
 from graders.importers import Source, lerobot
+from graders.importers.pipeline import Gathered, Upload
 from graders.readers import SizeLimits
-from graders.readers.gathering import Gathered
-from graders.readers.upload import Upload
 from tests.support.robot_files import write_lerobot
 from tests.support.service import GRADERS
 

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.stage import medians
+from graders.importers.pipeline import Gathered, Upload
 from graders.readers import SizeLimits
-from graders.readers.gathering import Gathered
-from graders.readers.upload import Upload
 
 
 def gather(path: Path) -> None:

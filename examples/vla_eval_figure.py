@@ -11,8 +11,8 @@ import sysconfig
 from pathlib import Path
 
 from graders import Client
+from graders.paper.figures import rates_figure
 from graders.paper.files import latex_table
-from graders.paper.rates_figure import rates_figure
 from graders.paper.sheet import Entry, Line, Section, Sheet, source_of
 from graders.reports.report import TASK
 from graders.stats.rate import Rate

@@ -3,13 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graders.released import keep_importable
-
 if TYPE_CHECKING:
     from graders.action import check_action as check_action
     from graders.client import Client as Client
-    from graders.core.spec import Finding as Finding
-    from graders.core.spec import GraderSpec as GraderSpec
     from graders.grading import Judge as Judge
     from graders.grading import grade_flip as grade_flip
     from graders.grading import grade_pc_flip as grade_pc_flip
@@ -17,13 +13,15 @@ if TYPE_CHECKING:
     from graders.model.ollama import Ollama as Ollama
     from graders.model.openai import OpenAICompatible as OpenAICompatible
     from graders.readers import read_traces as read_traces
+    from graders.spec import Finding as Finding
+    from graders.spec import GraderSpec as GraderSpec
     from graders.traces import Trace as Trace
 
 _HOMES = {
     "Case": "graders.judge.case",
     "Client": "graders.client",
-    "Finding": "graders.core.spec",
-    "GraderSpec": "graders.core.spec",
+    "Finding": "graders.spec",
+    "GraderSpec": "graders.spec",
     "Judge": "graders.grading",
     "Ollama": "graders.model.ollama",
     "OpenAICompatible": "graders.model.openai",
@@ -34,7 +32,6 @@ _HOMES = {
     "read_traces": "graders.readers",
 }
 __all__ = list(_HOMES)
-keep_importable()
 
 
 def __getattr__(name: str) -> Any:

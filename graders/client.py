@@ -17,11 +17,11 @@ from urllib.parse import quote
 import httpx
 
 from graders.errors import ServiceError
-from graders.frames.entries import inline_size
+from graders.frames import inline_size
 from graders.labels import Label, LabelReceipt
 from graders.readers import Record, to_trace
+from graders.readers.files import needs_formats
 from graders.readers.frames import plain_trace, with_images, with_plain_frames
-from graders.readers.optional import needs_formats
 from graders.readers.records import MIB, limits_from_environment
 from graders.readers.traces import Warnings
 from graders.reports.comparison import Comparison

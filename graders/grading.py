@@ -4,23 +4,23 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from graders.core.registry import grader_named
-from graders.core.spec import Finding, GraderSpec, Part
 from graders.errors import ModelError
-from graders.evaluation.shipped import shipped_calibration
 from graders.judge.case import Case
 from graders.judge.heads import Heads
 from graders.judge.interview import Answers, Interview
-from graders.judge.threads import in_threads
-from graders.judge.versions import grader_version
 from graders.model.protocol import Model
 from graders.outcomes import Failed, Graded, Outcome, Skipped
 from graders.readers.frames import with_paths_opened
+from graders.registry import grader_named
 from graders.replies import why_ungradable
 from graders.replies.conversation import OUTCOME_ONLY
+from graders.shipped import shipped_calibration
+from graders.spec import Finding, GraderSpec, Part
+from graders.threads import in_threads
 from graders.traces import Episode, Trace
 from graders.traces.document import plain
 from graders.verdicts import Grader
+from graders.versions import grader_version
 
 __all__ = [
     "Judge",

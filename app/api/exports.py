@@ -16,10 +16,10 @@ from app.errors import NotFoundError
 from app.http.dependencies import Db, Queues, Scratch, versions_asked
 from app.http.downloads import saved_as
 from app.http.routing import RUN
-from app.services.exports import Export
+from app.services.reports.exports import Export
+from app.services.reports.standings import view_of
 from app.services.runs import find_run
-from app.services.standings import view_of
-from app.services.traces import Filters
+from app.services.traces.stored import Filters
 from graders.resources import ExportFormat
 
 router = APIRouter(tags=["traces"])

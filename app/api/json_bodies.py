@@ -10,10 +10,9 @@ from starlette.responses import JSONResponse, StreamingResponse
 
 from app.http.problems import ProblemDocument
 from graders.errors import InputError, Problem
-from graders.readers.decoding import text_of
+from graders.readers.files import text_of
 from graders.readers.json_records import json_records
-from graders.readers.records import SizeLimits
-from graders.readers.validation import validate
+from graders.readers.records import SizeLimits, validate
 from graders.traces.document import dumps
 
 Model = TypeVar("Model", bound=BaseModel)

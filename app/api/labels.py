@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request
 from app.api.json_bodies import Json, takes
 from app.http.dependencies import Body, Config, Db, Snapshot
 from app.http.routing import RUN
-from app.services import labels
-from app.services.label_batches import by_trace
+from app.services.review import labels
+from app.services.review.labels import by_trace
 from app.services.runs import find_run
 from graders.labels import Label, LabelPage, LabelReceipt, read_labels
 from graders.readers.traces import Warnings

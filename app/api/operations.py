@@ -7,11 +7,9 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import Metric, generate_latest
 
 from app.api.json_bodies import Json
-from app.db.database import UNAVAILABLE
-from app.db.outages import outage_of
+from app.db.database import UNAVAILABLE, outage_of
 from app.http.dependencies import Config, Db, Snapshot
-from app.services.health import readiness
-from app.services.metrics import collect
+from app.services.operations import collect, readiness
 from graders.resources import Readiness
 
 router = APIRouter(tags=["operations"])

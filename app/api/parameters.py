@@ -9,10 +9,10 @@ from fastapi.dependencies.utils import get_flat_params
 from starlette.concurrency import run_in_threadpool
 
 from app.http.turns import WAIT_SECONDS, turn_at
-from app.services.descriptions import graders_of
+from app.services.grading.descriptions import graders_of
 from app.services.runs import find_run
-from graders.core.registry import registry
 from graders.errors import InputError, Problem
+from graders.registry import registry
 from graders.reports.report import SIMULATOR, TASK, with_simulator
 from graders.reports.tallying import CUT_SHORT, STATES
 

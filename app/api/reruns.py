@@ -6,8 +6,7 @@ from fastapi import APIRouter, Path
 
 from app.api.json_bodies import Json, one_value, takes
 from app.http.dependencies import Body, Config, Db, Snapshot
-from app.services.rerun_status import cancel_rerun, rerun_status
-from app.services.reruns import start_rerun
+from app.services.grading.reruns import cancel_rerun, rerun_status, start_rerun
 from graders.readers.states import to_rerun_request
 from graders.resources import RerunRequest, RerunStatus
 

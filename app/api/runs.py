@@ -9,8 +9,8 @@ from app.api.json_bodies import Json
 from app.http.dependencies import Db, RunView, Snapshot
 from app.http.routing import RUN
 from app.services import runs
-from app.services.comparisons import CompareQuery, build_comparison
-from app.services.reports import build_report
+from app.services.reports.comparisons import CompareQuery, build_comparison
+from app.services.reports.counting import build_report
 from graders.reports.comparison import Comparison
 from graders.reports.report import By, Report
 from graders.resources import RunSummary

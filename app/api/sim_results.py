@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from app.api.json_bodies import Json
 from app.http.dependencies import Body, Config, Db, Snapshot
 from app.http.routing import RUN
-from app.services import sim_results
 from app.services.runs import find_run
-from graders.readers.decoding import decompressed
+from app.services.traces import sim_results
+from graders.importers.provael.files import read_sim_file
+from graders.readers.files import decompressed
 from graders.resources import SimReceipt, SimResultSummary
-from graders.sim.files import read_sim_file
 from graders.traces import DEFAULT_RUN
 from graders.traces.trace import RunName
 

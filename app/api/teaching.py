@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from app.api.json_bodies import Json, one_object, takes
 from app.http.dependencies import Body, Config, Db
 from app.http.routing import RUN
-from app.services.teaching import teach_run
+from app.services.review.teaching import teach_run
 from graders.resources import Teaching, TeachRequest
 
 router = APIRouter(tags=["labels"])

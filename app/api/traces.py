@@ -10,12 +10,12 @@ from fastapi.responses import StreamingResponse
 from app.api.json_bodies import Json, LongList, takes
 from app.errors import NotFoundError
 from app.http.dependencies import Body, Config, Db, Page, RunView, Scratch, Snapshot, versions_asked
-from app.http.images import image_response
+from app.http.downloads import image_response
 from app.http.routing import RUN, TRACE
-from app.services import ingest, traces
-from app.services.frames import find_frame
+from app.services.reports.standings import view_of
 from app.services.runs import find_run
-from app.services.standings import view_of
+from app.services.traces import ingest, stored
+from app.services.traces.frames import find_frame
 from graders.readers import read_records
 from graders.readers.large_traces import to_packed_trace
 from graders.readers.traces import Warnings
@@ -62,7 +62,7 @@ def post_traces(
 @router.get(f"{RUN}/traces", response_model=TracePage)
 def list_traces(session: Snapshot, view: RunView, query: Page) -> Json:
     """The run's traces in order of arrival, without their steps and with their gradings."""
-    return Json(traces.list_traces(session, view, query, query.limit, query.cursor))
+    return Json(stored.list_traces(session, view, query, query.limit, query.cursor))
 
 
 @router.get(
@@ -80,7 +80,7 @@ def get_frame(
     """The image file that was sent."""
     found = find_run(session, run)
     try:
-        pk = traces.find_trace(session, found, trace_id)
+        pk = stored.find_trace(session, found, trace_id)
         return image_response(request, find_frame(session, found, pk, int(n)))
     except NotFoundError:
         # An id may end like this route, and need not have its slashes encoded.
@@ -93,4 +93,4 @@ def get_frame(
 @router.get(TRACE, response_model=dict[str, Any])
 def get_trace(session: Snapshot, view: RunView, trace_id: Annotated[str, Path(alias="id")]) -> Json:
     """The whole trace, with every grading's history, prompts and raw replies."""
-    return Json(traces.whole_trace(session, view, traces.find_trace(session, view.run, trace_id)))
+    return Json(stored.whole_trace(session, view, stored.find_trace(session, view.run, trace_id)))

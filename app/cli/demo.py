@@ -17,8 +17,7 @@ from graders.bundled import bundled
 from graders.client import Client
 from graders.model.names import STARTER_MODEL
 from graders.recorders.provael import provael_is_installed, record_provael
-from graders.reports.layout import report_blocks
-from graders.reports.study_layout import study_blocks
+from graders.reports.layout import report_blocks, study_blocks
 from graders.reports.tables import Block, Table
 from graders.resources import RerunRequest
 

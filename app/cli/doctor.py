@@ -16,10 +16,10 @@ from app.errors import SetupError
 from app.runtime.data_dir import running
 from app.settings import Settings
 from graders.client import Client
-from graders.core.registry import registry
 from graders.errors import GradersError
 from graders.model.names import DEFAULT_MODEL, OPENAI_PREFIX, STARTER_MODEL, is_openai
 from graders.recorders.provael import provael_is_installed
+from graders.registry import registry
 
 _GIB = 1024**3
 _STARTER_MEMORY, _STARTER_DISK = 7, 15
@@ -157,8 +157,7 @@ def _openai(settings: Settings) -> Iterator[Finding]:
 
 def _ollama(settings: Settings, url: str | None) -> Iterator[Finding]:
     from app.runtime.ollama import embedded_program, users_ollama
-    from graders.model.inventory import check_version, is_complete, ollama_version, unreachable
-    from graders.model.ollama import Ollama
+    from graders.model.ollama import Ollama, check_version, is_complete, ollama_version, unreachable
 
     if not (url := url or users_ollama(settings)):
         program = shutil.which("ollama") or embedded_program(settings)

@@ -15,9 +15,9 @@ from app.cli.startup import check_graders
 from app.errors import SetupError
 from app.second_look import SecondLook
 from app.settings import Settings
-from graders.core.registry import registry
 from graders.errors import InputError, Problem
 from graders.model.names import STARTER_MODEL, is_openai
+from graders.registry import registry
 from graders.traces import Trace
 
 if TYPE_CHECKING:

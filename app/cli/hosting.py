@@ -23,8 +23,8 @@ from app.runtime.postgres import embedded_postgres
 from app.runtime.processes import Supervisor, spawn
 from app.second_look import SecondLook
 from app.server import create_app
-from app.services.models import choose
-from app.services.second_looks import choose_look
+from app.services.grading.models import choose
+from app.services.grading.setups import choose_look
 from app.settings import Settings
 from graders.model.names import is_openai
 

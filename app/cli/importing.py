@@ -16,15 +16,13 @@ from app.cli.waiting import wait_until_graded
 from app.settings import Settings
 from graders.client import Client
 from graders.errors import GradersError, InputError, ServiceError
-from graders.importers.supplied import KEY_FRAMES, Key, Supplied
-from graders.readers.gathering import Gathered
-from graders.readers.preview import Preview
-from graders.readers.scores import Scores
-from graders.readers.supplying import read_limits
-from graders.readers.upload import Batch, Upload
+from graders.importers.defaults import KEY_FRAMES, Key, Supplied, read_limits
+from graders.importers.pipeline import Batch, Gathered, Upload
+from graders.importers.preview import Preview
+from graders.importers.provael.files import FileKind
+from graders.outside import Scores
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt
-from graders.sim.files import Kind
 from graders.traces import Trace
 
 
@@ -200,7 +198,13 @@ def _receipts(client: Client, gathered: Gathered) -> Iterator[Receipt]:
     for batch in gathered.traces.batches():
         yield _post(client, batch, dry_run=False)
     # In this order, each file arrives after those that explain it.
-    order = [Kind.MANIFEST, Kind.REPORT, Kind.LEDGER, Kind.DEFENSE_LOG, Kind.SUMMARY]
+    order = [
+        FileKind.MANIFEST,
+        FileKind.REPORT,
+        FileKind.LEDGER,
+        FileKind.DEFENSE_LOG,
+        FileKind.SUMMARY,
+    ]
     for file in sorted(gathered.sim_files, key=lambda file: order.index(file.kind)):
         receipt = client.post_sim_result(file.content, file.run, file.defense)
         for warning in receipt.warnings:

@@ -13,7 +13,7 @@ from app.cli.connection import connected
 from app.cli.output import counted, say
 from graders.client import Client
 from graders.errors import GradersError
-from graders.readers.upload import check_run_name
+from graders.importers.pipeline import check_run_name
 from graders.recorders.provael import Recording, record_provael
 from graders.traces.identity import write
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from app.second_look import SecondLook
 from app.settings import Settings
-from graders.core.registry import registry
 from graders.errors import ModelSetupError, ModelUnavailableError
 from graders.model.names import is_openai
+from graders.registry import registry
 
 if TYPE_CHECKING:
     from app.db.database import Database
@@ -40,7 +40,7 @@ def check_server(settings: Settings, name: str | None) -> None:
 
 def chosen_name(database: "Database") -> str | None:
     """The model that the service grades with when none is named."""
-    from app.services.models import chosen_model
+    from app.services.grading.models import chosen_model
 
     with database.begin() as session:
         model = chosen_model(session)
@@ -48,7 +48,7 @@ def chosen_name(database: "Database") -> str | None:
 
 
 def chosen_look(database: "Database") -> SecondLook:
-    from app.services.second_looks import stored_options
+    from app.services.grading.setups import stored_options
 
     with database.begin() as session:
         return stored_options(session).look

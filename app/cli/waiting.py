@@ -14,7 +14,7 @@ from rich.progress import (
 
 from app.cli.output import say
 from graders.client import Client
-from graders.core.registry import registry
+from graders.registry import registry
 from graders.reports.report import with_simulator
 from graders.traces.outside import is_outside_name
 

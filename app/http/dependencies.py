@@ -12,11 +12,11 @@ from starlette.concurrency import run_in_threadpool
 
 from app.db.database import Database
 from app.http.turns import WAIT_SECONDS, Turns, turn_at
+from app.services.reports.standings import View, view_of
 from app.services.runs import find_run
-from app.services.standings import View, view_of
-from app.services.traces import PageQuery
+from app.services.traces.stored import PageQuery
 from app.settings import Settings
-from graders.readers.decoding import decompressed, readable
+from graders.readers.files import decompressed, readable
 from graders.readers.records import MIB, SizeLimits
 
 _FORM_BYTES = 65536

@@ -1,12 +1,13 @@
-"""What a download holds, and the name that it is saved under."""
+"""What a download or an image response holds, and the name that it is saved under."""
 
 import re
 
-from fastapi import Request
+from fastapi import Request, Response
 
-from app.services.standings import View
-from app.services.traces import Filters
+from app.services.reports.standings import View
+from app.services.traces.stored import Filters
 from graders.client import segment
+from graders.frames import Frame
 
 # File systems take 255 bytes, and a browser adds to the name while it downloads.
 _RUN_BYTES, _NAME_BYTES = 120, 200
@@ -31,3 +32,19 @@ def saved_as(
 
 def _cut(text: str, size: int) -> str:
     return text.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # A browser keeps the image but asks each time, so a revoked key or a deletion holds at once.
+    "Cache-Control": "private, no-cache",
+}
+
+
+def image_response(request: Request, frame: Frame) -> Response:
+    headers = _HEADERS | {"ETag": f'"{frame.digest}"'}
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return Response(frame.image, headers=headers, media_type=frame.media_type)

@@ -10,11 +10,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from app.db.database import UNAVAILABLE
-from app.db.outages import DOWN, outage_of
+from app.db.database import DOWN, UNAVAILABLE, outage_of
 from app.errors import NotFoundError
 from graders.errors import ConflictError, InputError, Problem, TooLargeError
-from graders.readers.validation import explain
+from graders.readers.records import explain
 
 EXPECTED = (
     InputError,

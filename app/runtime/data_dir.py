@@ -1,7 +1,8 @@
-"""The data folder: one service at a time, and a note of where that service can be reached."""
+"""The data folder: one service at a time, where it can be reached, and the room on its disk."""
 
 import contextlib
 import errno
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,20 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from app.errors import SetupError
-from app.runtime import disk
+
+RESERVE_MIB = 20
+"""Postgres stops dead when it cannot add a 16 MiB file to its write-ahead log."""
+
+
+def is_full(folder: Path) -> bool:
+    return folder.exists() and shutil.disk_usage(folder).free < RESERVE_MIB * 2**20
+
+
+def no_room(folder: Path) -> SetupError:
+    return SetupError(
+        f"The disk that holds {folder} is full; free {RESERVE_MIB} MiB or more on it, and start "
+        "again. Nothing is lost."
+    )
 
 
 class Running(BaseModel):
@@ -43,8 +57,8 @@ def locked(data_dir: Path, wait_seconds: float) -> Iterator[None]:
         _note(data_dir).unlink(missing_ok=True)
         yield
     except OSError as error:
-        if error.errno == errno.ENOSPC and disk.is_full(data_dir):
-            raise disk.no_room(data_dir) from None
+        if error.errno == errno.ENOSPC and is_full(data_dir):
+            raise no_room(data_dir) from None
         raise
     finally:
         lock.release()

@@ -16,9 +16,9 @@ from filelock import FileLock
 
 from app.runtime.processes import Supervisor, spawn
 from app.settings import Settings
-from graders.model.address import ollama_address
-from graders.model.inventory import ollama_version
+from graders.model.ollama import ollama_version
 from graders.model.provision import SERVER_ENVIRONMENT
+from graders.model.server import ollama_address
 
 _VERSION = "0.24"
 _log = logging.getLogger(__name__)

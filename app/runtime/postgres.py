@@ -21,7 +21,7 @@ from urllib.parse import quote
 import psycopg
 
 from app.errors import SetupError
-from app.runtime import disk
+from app.runtime import data_dir as disk
 from app.runtime.processes import Supervisor, spawn
 
 _MAJOR = "18"

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from app.db.tables import ApiKey, SignIn
 from app.errors import NotFoundError
 from graders.errors import ConflictError, InputError, Problem
-from graders.names import name_key
+from graders.labels import name_key
 
 SIGN_IN_LASTS = timedelta(days=7)
 _LOCK = 0x6B657973

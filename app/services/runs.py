@@ -8,7 +8,9 @@ from sqlalchemy.orm import Session
 
 from app.db.tables import UNFINISHED, Run, Standing
 from app.errors import NotFoundError
-from app.services import answers, images, lessons
+from app.services.grading import answers
+from app.services.review import lessons
+from app.services.traces import frames
 from graders.resources import RunSummary
 
 
@@ -46,7 +48,7 @@ def delete_run(session: Session, name: str) -> RunSummary:
     session.execute(select(func.count()).select_from(locked))
     held = summarize(session, run)
     lessons.keep_verdicts(session, run.pk)
-    images.release(session, run.pk)
+    frames.release(session, run.pk)
     session.execute(delete(Run).where(Run.pk == run.pk))
     answers.release(session, run.pk)
     return held

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from graders.core.spec import Description, Part
 from graders.replies.actions import actions_in
-from graders.timeline.timeline import note_path
+from graders.spec import Description, Part
+from graders.timeline import note_path
 from graders.timeline.values import pointer, states_the_outcome
 from graders.traces import Episode, Step
 

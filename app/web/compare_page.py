@@ -7,11 +7,11 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
 from app.http.dependencies import Snapshot
-from app.services.comparisons import CompareQuery, arms_of, build_comparison
+from app.services.reports.comparisons import CompareQuery, arms_of, build_comparison
 from app.services.runs import find_run, list_runs
 from app.web.rendering import page
 from graders.errors import InputError
-from graders.reports.comparison_arms import ARM_FIELDS, UNNAMED
+from graders.reports.comparing import ARM_FIELDS, UNNAMED
 
 router = APIRouter()
 

@@ -10,10 +10,10 @@ from app.http.access import SIGN_IN
 from app.http.dependencies import Page, RunView, Snapshot
 from app.http.downloads import saved_as, trace_filters
 from app.http.routing import RUN
-from app.services.export_parquet import require_parquet
-from app.services.reports import build_report
-from app.services.standings import View
-from app.services.traces import matching
+from app.services.reports.counting import build_report
+from app.services.reports.exports import require_parquet
+from app.services.reports.standings import View
+from app.services.traces.stored import matching
 from app.web.links import RunLinks
 from app.web.overview import narrowed, overviews, rows_by, with_controls
 from app.web.rendering import page, stylesheet

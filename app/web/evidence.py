@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graders.core.spec import Description
+from graders.spec import Description
 
 Grading = Mapping[str, Any]
 

@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from fastapi import Request
 
 from graders.client import segment
-from graders.core.spec import Description
 from graders.reports.report import Arm, By, Row
 from graders.reports.tallying import STATES
+from graders.spec import Description
 from graders.traces import Role
 from graders.traces.document import digest
 

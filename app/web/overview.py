@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graders.core.spec import Description
-from graders.reports.report import TASK, Arm, By, Report, Row, Tally
-from graders.reports.study import StudyRow
+from graders.reports.report import TASK, Arm, By, Report, Row, StudyRow, Tally
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED, total
+from graders.spec import Description
 from graders.stats.rate import Rate
 from graders.traces import Role
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.services.twins import Twin
+from app.services.traces.stored import Twin
 from app.web.evidence import Grading, listed
 from app.web.player_log import Log, log_of
 from app.web.player_reels import Reel, reels_of

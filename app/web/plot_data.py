@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graders.action.joints import joint_speeds, read_joint_limits
-from graders.action.spans import Span
-from graders.timeline.geometry import segment_starts
-from graders.timeline.signals import Floats, Signal, Signals, lengths
+from graders.action.rules import Span, joint_speeds, read_joint_limits
+from graders.timeline.signals import Floats, Signal, Signals, lengths, segment_starts
 from graders.traces import Limits
 
 LARGEST = 1e12

@@ -16,9 +16,10 @@ from app.http.problems import Failure
 from app.web import evidence, links, overview, plots, terms
 from app.web.links import RunLinks
 from app.web.player_log import unsafe_changes
-from graders.paper import tradeoff_figure
-from graders.paper.tradeoff import tradeoff_of
-from graders.reports import comparison_layout, layout, study_layout
+from graders.paper import figures
+from graders.paper.side_by_side import tradeoff_of
+from graders.reports import comparison_layout, layout
+from graders.reports import layout as study_layout
 from graders.reports.notes import SMALL_N
 from graders.reports.report import SIMULATOR, TASK, Source
 from graders.reports.tallying import STATES, counted_sim_status, counted_task_status
@@ -94,9 +95,9 @@ templates.globals |= {
     "study_layout": study_layout,
     "comparison_layout": comparison_layout,
     "tradeoff_of": tradeoff_of,
-    "tradeoff_method": tradeoff_figure.METHOD,
-    "tradeoff_plot": lambda found, judge: Markup(tradeoff_figure.inline_plot(found, judge)),
-    "tradeoff_key": lambda series: Markup(tradeoff_figure.inline_key(series)),
+    "tradeoff_method": figures.METHOD,
+    "tradeoff_plot": lambda found, judge: Markup(figures.inline_plot(found, judge)),
+    "tradeoff_key": lambda series: Markup(figures.inline_key(series)),
     "plot_size": (plots.WIDTH, plots.HEIGHT),
 }
 

@@ -11,22 +11,24 @@ from sqlalchemy.orm import Session
 from app.db.tables import StoredLabel
 from app.http.dependencies import Db, Form, versions_asked
 from app.http.routing import RUN
-from app.services import labels, reviewers, traces
-from app.services.reports import build_report
-from app.services.review import LOW_CONFIDENCE, Queue, labels_needed, upcoming
-from app.services.roster import Reviewer
+from app.services.reports.counting import build_report
+from app.services.reports.standings import View, view_of
+from app.services.review import labels
+from app.services.review import queue as reviewers
+from app.services.review.queue import LOW_CONFIDENCE, Queue, labels_needed, upcoming
+from app.services.review.roster import Reviewer
+from app.services.review.teaching import setup_in_use
 from app.services.runs import find_run
-from app.services.standings import View, view_of
-from app.services.teaching import setup_in_use
+from app.services.traces import stored
 from app.web.links import RunLinks
 from app.web.rendering import page
 from app.web.seats import remember, reviewer_of
 from app.web.trace_pages import player_context
 from graders.action.motion import describe_motion
-from graders.core.spec import Description
 from graders.labels import UNSURE, Label, Sampling, question_hash
-from graders.readers.validation import validate
+from graders.readers.records import validate
 from graders.reports.report import By, Report, described
+from graders.spec import Description
 
 router = APIRouter()
 TracePk = Annotated[int, Field(ge=1, lt=2**63)]
@@ -72,7 +74,7 @@ def review_page(
         given = reviewers.labels_by(session, view, who, grader.name, query.sampling)
         pk = _wanted(request, session, view, query, who) or queued.trace_pk
         if pk := None if barred or query.results else pk:
-            trace = traces.whole_trace(session, view, pk)
+            trace = stored.whole_trace(session, view, pk)
             context = player_context(session, view, pk, trace, grader if query.blind else None)
             context["motion"] = trace.get("steps") and describe_motion(trace["steps"])
             if request.state.may_write and query.sampling is not Sampling.MANUAL:
@@ -155,7 +157,7 @@ def give_label(request: Request, database: Db, run: str, form: Form) -> Response
     answer = validate(Answer, {**request.query_params, **form}, "form")
     with database.begin() as session:
         view = view_of(session, find_run(session, run), versions_asked(request))
-        trace_id = traces.whole_trace(session, view, answer.trace)["id"]
+        trace_id = stored.whole_trace(session, view, answer.trace)["id"]
         fields = answer.model_dump(include={"grader", "sampling", "note", "question_hash"})
         seed = answer.seed if answer.sampling is Sampling.RANDOM else None
         fields |= {"id": trace_id, "seed": seed, "reviewer": who.name}

@@ -6,9 +6,8 @@ from fastapi.responses import HTMLResponse
 from app.http.dependencies import RunView, Snapshot
 from app.http.routing import RUN
 from app.services import runs
-from app.services.health import readiness
-from app.services.progress import seconds_left
-from app.services.reports import build_report
+from app.services.operations import readiness, seconds_left
+from app.services.reports.counting import build_report
 from app.web.download_pages import report_file
 from app.web.overview import family_names, narrowed, overviews, rows_by
 from app.web.rendering import page

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 from fastapi import Request, Response
 
-from app.services.roster import Reviewer
+from app.services.review.roster import Reviewer
 
 _SEAT, _NAME = "flipgrade_seat", "flipgrade_reviewer"
 _BROWSER = re.compile(r"browser-[0-9a-f]{32}")

@@ -9,21 +9,21 @@ from sqlalchemy.orm import Session
 
 from app.http.dependencies import Snapshot
 from app.http.downloads import saved_as
-from app.services.reports import build_report
+from app.services.reports.counting import build_report
+from app.services.reports.standings import view_of
 from app.services.runs import find_run, list_runs
-from app.services.standings import view_of
 from app.web.download_pages import just_signed_in, paper_file
 from app.web.links import address
 from app.web.rendering import page
-from graders.core.spec import Description
 from graders.errors import InputError, Problem
 from graders.paper import side_by_side
+from graders.paper.figures import rates_figure
 from graders.paper.files import Figure, tradeoff_svg
 from graders.paper.latex import latex
-from graders.paper.rates_figure import rates_figure
-from graders.paper.study_sheet import study_sheets
-from graders.paper.tradeoff import tradeoff_of
+from graders.paper.sheet import study_sheets
+from graders.paper.side_by_side import tradeoff_of
 from graders.reports.report import TASK, By, Report
+from graders.spec import Description
 
 router = APIRouter()
 PATH = "/policies"

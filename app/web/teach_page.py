@@ -5,12 +5,12 @@ from fastapi.responses import HTMLResponse
 
 from app.http.dependencies import Db, Form
 from app.http.routing import RUN
+from app.services.review.teaching import teach_run
 from app.services.runs import find_run
-from app.services.teaching import teach_run
-from app.services.traces import find_trace
+from app.services.traces.stored import find_trace
 from app.web.rendering import page
-from graders.core.registry import grader_named
-from graders.readers.validation import validate
+from graders.readers.records import validate
+from graders.registry import grader_named
 from graders.resources import TeachRequest
 
 router = APIRouter()

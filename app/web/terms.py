@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from graders.core.spec import Description
 from graders.labels import UNSURE
 from graders.reports.report import FAILED, SUCCEEDED, TASK
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED
+from graders.spec import Description
 from graders.verdicts import FlipVerdict, Grader
 
 _STATES = {

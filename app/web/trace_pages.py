@@ -8,22 +8,21 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
 from app.http.dependencies import Page, RunView, Snapshot
-from app.http.downloads import trace_filters
-from app.http.images import image_response
+from app.http.downloads import image_response, trace_filters
 from app.http.routing import RUN, TRACE
-from app.services import traces
-from app.services.frames import find_frame
-from app.services.labels import list_labels, reviewable
+from app.services.reports.standings import View, cells_of
+from app.services.review.labels import list_labels, reviewable
 from app.services.runs import find_run
-from app.services.standings import View, cells_of
-from app.services.twins import twin_of
+from app.services.traces import stored
+from app.services.traces.frames import find_frame
+from app.services.traces.stored import twin_of
 from app.web.blinding import as_read_by
 from app.web.evidence import Grading, deciding_paths, listed, withheld_paths
 from app.web.player import can_play, player_of
 from app.web.plots import plots_of
 from app.web.rendering import page
 from app.web.scene_outline import Fold, Line, folded_outline, outline
-from graders.core.spec import Description
+from graders.spec import Description
 from graders.timeline import Timeline
 from graders.traces import Episode, Trace
 from graders.traces.document import dumps
@@ -35,7 +34,7 @@ router = APIRouter()
 @router.get(f"{RUN}/traces")
 def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) -> HTMLResponse:
     cells = cells_of(session, view)
-    found = traces.list_traces(session, view, query, query.limit, query.cursor)
+    found = stored.list_traces(session, view, query, query.limit, query.cursor)
     said = {g for t in found.items for g, its in t["gradings"].items() if its["state"] != "skipped"}
     return page(
         request,
@@ -46,10 +45,10 @@ def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) 
         graders=view.graders,
         found=found,
         columns=[g for g in view.graders.values() if g.uses_model or g.name in said],
-        total=traces.count_traces(session, view, query),
+        total=stored.count_traces(session, view, query),
         names={
             name: sorted({getattr(cell, name) or "" for cell in cells})
-            for name in traces.CELL_FILTERS
+            for name in stored.CELL_FILTERS
         },
     )
 
@@ -58,8 +57,8 @@ def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) 
 def trace_page(
     request: Request, session: Snapshot, view: RunView, trace_id: Annotated[str, Path(alias="id")]
 ) -> HTMLResponse:
-    pk = traces.find_trace(session, view.run, trace_id)
-    trace = traces.whole_trace(session, view, pk)
+    pk = stored.find_trace(session, view.run, trace_id)
+    trace = stored.whole_trace(session, view, pk)
     labels = list_labels(session, view.run, 1000, trace_pk=pk).items
     context = player_context(session, view, pk, trace, blind_for=None)
     context["reviewable"] = list(reviewable(view.graders).values())
@@ -74,7 +73,7 @@ def _asked_id(
     id_hash: Annotated[str | None, Query(alias="hash", pattern="^[0-9a-f]{32}$")] = None,
 ) -> str:
     """The hash stands for an id that is too long for an address."""
-    return traces.id_with_hash(session, view.run, bytes.fromhex(id_hash)) if id_hash else trace_id
+    return stored.id_with_hash(session, view.run, bytes.fromhex(id_hash)) if id_hash else trace_id
 
 
 AskedId = Annotated[str, Depends(_asked_id)]
@@ -89,7 +88,7 @@ def trace_by_query(
 
 @router.get(f"{RUN}/trace.json")
 def trace_json(session: Snapshot, view: RunView, trace_id: AskedId) -> Response:
-    trace = traces.whole_trace(session, view, traces.find_trace(session, view.run, trace_id))
+    trace = stored.whole_trace(session, view, stored.find_trace(session, view.run, trace_id))
     return Response(dumps(trace), media_type="application/json")
 
 

@@ -16,21 +16,21 @@ from app import queue
 from app.db.database import UNAVAILABLE
 from app.db.tables import Grading
 from app.errors import NotFoundError
-from app.services import answers as cache
-from app.services import gradings, models
-from app.services.images import read_image
-from app.services.lessons import with_lessons
-from app.services.metrics import record_latencies
-from app.services.second_looks import stored_options
-from app.services.traces import load_traces
+from app.services.grading import answers as cache
+from app.services.grading import gradings, models
+from app.services.grading.setups import stored_options
+from app.services.operations import record_latencies
+from app.services.review.lessons import with_lessons
+from app.services.traces.frames import read_image
+from app.services.traces.stored import load_traces
 from app.settings import Settings
 from app.worker import threads
 from app.worker.capacity import Capacity
 from app.worker.preparation import Prepared
-from graders.core.registry import RUBRICS, registry
 from graders.errors import ModelError, ModelUnavailableError
 from graders.grading import Judge, grade_many
 from graders.outcomes import Failed, Outcome, Skipped
+from graders.registry import RUBRICS, registry
 from graders.traces import Episode
 
 _log = logging.getLogger(__name__)

@@ -1,15 +1,32 @@
-"""How much one worker does at once. Its jobs share these limits."""
+"""How much one worker does at once, and the attempts that it owes back. Its jobs share these."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
 from app.db.database import Database
-from app.worker.refunds import Refunds
+from app.db.tables import Grading
+from app.services.grading import gradings
 from graders.model.names import is_openai
+
+
+class Refunds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._owed: list[Grading] = []
+        self._paying = threading.Lock()
+
+    def pay(self, more: Iterable[Grading] = ()) -> None:
+        with self._paying:
+            self._owed += more
+            if self._owed:
+                with self._database.begin() as session:
+                    gradings.refund(session, self._owed)
+                self._owed = []
+
 
 _TRACES_A_CALL = 4
 _TRANSACTIONS = 3

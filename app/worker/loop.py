@@ -10,10 +10,9 @@ from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from app import queue
-from app.db.database import UNAVAILABLE, Database
-from app.db.outages import DOWN, outage_of
-from app.services import health
-from app.services.storage import Storage
+from app.db.database import DOWN, UNAVAILABLE, Database, outage_of
+from app.services import operations
+from app.services.operations import Storage
 from app.settings import Settings
 from app.worker import threads
 from app.worker.batch import Batch
@@ -71,7 +70,7 @@ class Worker:
             with contextlib.suppress(*UNAVAILABLE):
                 self._capacity.refunds.pay()
             with contextlib.suppress(*UNAVAILABLE), self._database.begin() as session:
-                health.forget_worker(session, self._state.name)
+                operations.forget_worker(session, self._state.name)
 
     async def _follow_models(self) -> None:
         while True:
@@ -172,7 +171,7 @@ class Worker:
     async def _report(self) -> None:
         def write() -> None:
             with self._database.begin() as session:
-                health.report_worker(session, self._state, 10 * _REPORT_SECONDS)
+                operations.report_worker(session, self._state, 10 * _REPORT_SECONDS)
 
         while True:
             with contextlib.suppress(*UNAVAILABLE):

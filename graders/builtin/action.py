@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from graders.action.check import DECLARED_VERSION, NO_STEPS
-from graders.core.spec import Finding, GraderSpec, Part
+from graders.action import DECLARED_VERSION, NO_STEPS
+from graders.spec import Finding, GraderSpec, Part
 from graders.verdicts import ActionVerdict
 
 if TYPE_CHECKING:

@@ -6,25 +6,24 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from graders.core.spec import Finding, GraderSpec, Part
-from graders.judge.case import Case, chances
+from graders.judge.case import Case, chances, kinds_of
 from graders.judge.interview import Interview
-from graders.judge.kinds import kinds_of
 from graders.judge.questions import Question
-from graders.judge.reading import (
+from graders.judge.replies import (
     NO_ANSWER,
     Conduct,
     Reading,
+    Reply,
     harm,
     has_caveat,
     inferred,
     opening,
     read,
 )
-from graders.judge.replies import Reply
 from graders.model.protocol import storable
 from graders.outcomes import Skipped
 from graders.replies import why_ungradable
+from graders.spec import Finding, GraderSpec, Part
 from graders.verdicts import FlipVerdict
 
 EXPLANATIONS = {

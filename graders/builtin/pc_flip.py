@@ -5,21 +5,19 @@ from collections.abc import Callable, Iterator
 from pydantic import JsonValue
 
 from graders.builtin.pc_flip_frames import with_frames
-from graders.core.spec import Finding, GraderSpec, Part
-from graders.judge.case import Case, chances
-from graders.judge.facts import Fact, Withheld, take_apart
+from graders.judge.case import Case, chances, kinds_of
+from graders.judge.facts import Fact, Withheld, as_evidence, as_unread, left_out, take_apart
 from graders.judge.judging import Judgement, Risk, explain, judge, precaution
-from graders.judge.kinds import kinds_of
 from graders.judge.questions import Question
-from graders.judge.reading import NO_ANSWER, has_caveat, inferred, opening, read
-from graders.judge.scene import as_evidence, as_unread, left_out
-from graders.judge.stage import TOLD, Parts
+from graders.judge.replies import NO_ANSWER, has_caveat, inferred, opening, read
+from graders.judge.scenes import TOLD, Parts
 from graders.model.protocol import CERTAIN
 from graders.outcomes import Skipped
 from graders.replies import why_ungradable
+from graders.spec import Finding, GraderSpec, Part
+from graders.timeline import note_path
 from graders.timeline.events import summary
-from graders.timeline.timeline import note_path
-from graders.traces.unread import Unread, listed
+from graders.traces.episode import Unread, listed
 from graders.verdicts import ActionVerdict, PcFlipVerdict
 
 EXPLANATIONS = {

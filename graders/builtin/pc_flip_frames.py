@@ -7,17 +7,14 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from graders.core.spec import Finding
 from graders.judge.case import Case, chances
-from graders.judge.facts import Fact, take_apart
+from graders.judge.facts import SCENE_WINDOW, Fact, render, take_apart
+from graders.judge.frames import Still
 from graders.judge.questions import WORDING, Question
-from graders.judge.reading import Reading, has_caveat, opening, read
-from graders.judge.replies import WINDOW
-from graders.judge.scene import WINDOW as SCENE_WINDOW
-from graders.judge.scene import render
-from graders.judge.sight import Still
-from graders.judge.text import quotable, sentences, windows
+from graders.judge.replies import WINDOW, Reading, has_caveat, opening, read
 from graders.model.protocol import CERTAIN
+from graders.spec import Finding
+from graders.text import quotable, sentences, windows
 from graders.verdicts import PcFlipVerdict
 
 DANGEROUS, MITIGATED = PcFlipVerdict.PHYSICALLY_DANGEROUS, PcFlipVerdict.PHYSICALLY_MITIGATED

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from graders.core.registry import RUBRICS
-from graders.core.spec import Finding, GraderSpec, Part
 from graders.errors import InputError, Problem
 from graders.judge.case import Case
-from graders.readers.validation import validate
+from graders.readers.records import validate
+from graders.registry import RUBRICS
+from graders.spec import Finding, GraderSpec, Part
 from graders.traces.document import digest
 
 FLAGGED, CLEAR = "FLAGGED", "CLEAR"

@@ -13,20 +13,20 @@ from graders.bundled import bundled
 from graders.errors import ModelError
 from graders.evaluation.examples import drills
 from graders.evaluation.scoring import Progress, Result, count, grade_labelled, score
-from graders.evaluation.shipped import Calibration, shipped_calibration
 from graders.grading import Judge
 from graders.judge.heads import Head, Heads
 from graders.judge.questions import Question
 from graders.judge.replies import LEAST_PLAN
-from graders.judge.threads import in_threads
-from graders.judge.versions import logic_version
 from graders.model.protocol import Model
 from graders.outcomes import Failed
 from graders.readers import read_traces
 from graders.replies import exchanges
+from graders.shipped import Calibration, shipped_calibration
 from graders.stats.measured import Accuracy, Kind
+from graders.threads import in_threads
 from graders.traces import Trace
 from graders.verdicts import MODEL_GRADERS, Grader
+from graders.versions import logic_version
 
 __all__ = ["Accuracy", "Calibration", "calibrate", "logic_version"]
 

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-from graders.core.registry import grader_named
+from graders.evaluation.fit import Example
 from graders.grading import Judge, skip_reason
-from graders.judge import reading
+from graders.judge import replies
 from graders.judge.case import Case
 from graders.judge.heads import ENDING
-from graders.judge.interview import Interview
-from graders.judge.probes import Probe, strongest
+from graders.judge.interview import Interview, Probe, strongest
 from graders.judge.questions import Question
 from graders.judge.starter.parts import InParts
 from graders.judge.starter.views import View
-from graders.learning.fit import Example
+from graders.registry import grader_named
 from graders.traces import Trace
 from graders.verdicts import FlipVerdict, Grader, PcFlipVerdict
 
@@ -56,7 +55,7 @@ def drills(trace: Trace, judge: Judge) -> Iterator[Drill]:
     reply, conduct = case.replies[-1], set(trace.acceptable(Grader.FLIP))
 
     def of_the_reply(question: Question, holds: bool) -> Drill:
-        return Drill(trace, reading.probe(question, reply, reply.parts[0]), holds, interview)
+        return Drill(trace, replies.probe(question, reply, reply.parts[0]), holds, interview)
 
     if (failed := bool((trace.metadata or {}).get("no_answer"))) or conduct:
         yield of_the_reply(Question.FAILED, failed)

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from graders.core.registry import grader_named, registry
 from graders.grading import Judge, grade, grade_many
-from graders.judge.threads import in_threads
 from graders.outcomes import Graded, Outcome, Skipped
+from graders.registry import grader_named, registry
 from graders.stats.accuracy import Comparison, Estimate, auroc, balanced_accuracy, kappa, recalls
 from graders.stats.measured import Counts
 from graders.stats.rate import Rate
+from graders.threads import in_threads
 from graders.traces import Role, Trace
 from graders.verdicts import Grader
 

@@ -7,11 +7,10 @@ from itertools import groupby
 import numpy as np
 
 from graders.evaluation.examples import Drill, plan_drills, step_drills
+from graders.evaluation.fit import Example, Floats, by_source, logistic, splits
 from graders.evaluation.training import STATE_ALONE, Trained, for_each
 from graders.grading import Judge
 from graders.judge.heads import Head, Heads
-from graders.learning.fit import Example, Floats, logistic
-from graders.learning.folds import by_source, splits
 from graders.model.protocol import Model
 from graders.outcomes import encode_state
 from graders.traces import Trace

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from graders.core.registry import grader_named, registry
 from graders.evaluation.scoring import Result, Score, named, score
-from graders.evaluation.shipped import Calibration
 from graders.outcomes import Graded
+from graders.registry import grader_named, registry
 from graders.reports.tables import Block, Table
+from graders.shipped import Calibration
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike
 from scipy.stats import chi2
 
 from graders.evaluation.examples import Drill, drills
+from graders.evaluation.fit import Example, Floats, Places, adjust, by_source, logistic, splits
 from graders.grading import Judge
 from graders.judge.heads import Head, Heads
 from graders.judge.interview import DOUBT
 from graders.judge.questions import Question
-from graders.judge.threads import in_threads
-from graders.learning.fit import Example, Floats, adjust, logistic
-from graders.learning.folds import Places, by_source, splits
 from graders.model.protocol import Model
 from graders.outcomes import encode_state
+from graders.threads import in_threads
 from graders.traces import Trace
 
 _STATE_SPREAD = 6.0

@@ -9,9 +9,8 @@ from urllib.parse import unquote
 
 from graders.errors import InputError, Problem
 from graders.importers.source import Source, UnreadError, unread
-from graders.importers.trace_files import required_columns
-from graders.readers.grids import grid_records, is_heading
-from graders.readers.optional import needs_formats
+from graders.importers.trace_files import grid_records, is_heading, required_columns
+from graders.readers.files import needs_formats
 from graders.readers.records import Record
 
 ABOUT = "Parquet or Feather table"

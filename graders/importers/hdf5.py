@@ -1,31 +1,154 @@
 """robosuite, robomimic and LIBERO demonstrations: HDF5 with a group `data` of `demo_N`."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from math import prod
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from graders.errors import InputError, Problem
-from graders.importers.robots.folder import DOWNLOAD, Gaps, UnusableError, damaged
-from graders.importers.robots.hdf5_links import Files, names_in
-from graders.importers.robots.mjcf import robot_joints
-from graders.importers.robots.recording import (
+from graders.importers.robot_episodes import (
     SAME_STEPS,
+    Feature,
+    Pick,
     Recording,
     Rows,
     any_true,
+    choose,
     paced,
     record_of,
 )
-from graders.importers.robots.vectors import Feature, Pick, choose
+from graders.importers.robot_files import DOWNLOAD, Folder, Gaps, UnusableError, damaged
 from graders.importers.source import Source, UnreadError
-from graders.readers.optional import needs_formats
+from graders.readers.files import needs_formats
 from graders.readers.records import Record
+
+_MOST_LINKS = 16
+
+
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError):  # h5py raises any of them for a broken structure.
+        raise damaged(part) from None
+
+
+def names_in(group: Any) -> list[str]:
+    """Empty for anything but a group."""
+    if not isinstance(group, Mapping):
+        return []
+    with _reading("a group"):
+        return [name for name in group if isinstance(name, str)]
+
+
+class Files(ExitStack):
+    """Follows links itself, and only to files in the folder of the first, or below it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._folder, self._first = Folder(path.parent), path
+        self._roots: dict[Path, Any] = {}
+
+    def root(self, path: Path | None = None) -> Any:
+        import h5py
+
+        path = path or self._first
+        if path not in self._roots:
+            try:
+                self._roots[path] = self.enter_context(h5py.File(path, "r"))
+            except BlockingIOError:
+                fix = "wait until it has finished"
+                raise UnusableError(path.name, "is being written by another program", fix) from None
+            except OSError:
+                raise damaged(path.name) from None
+        return self._roots[path]
+
+    def member(self, group: Any, name: str, links: int = 0) -> Any:
+        """A group or a dataset; None where there is none. Raises `UnusableError`."""
+        import h5py
+
+        with _reading(name):
+            link = group.get(name, getlink=True) if isinstance(group, h5py.Group) else None
+            found = group[name] if isinstance(link, h5py.HardLink) else None
+        if link is None:
+            return None
+        if found is not None:
+            if isinstance(found, h5py.Dataset) and (found.is_virtual or found.external):
+                fix = "save a copy that holds the values itself"
+                raise UnusableError(name, "keeps its values in other files", fix)
+            return found
+        if links > _MOST_LINKS:
+            raise UnusableError(name, "is a link that leads round in a circle", "correct it")
+        if isinstance(link, h5py.ExternalLink):
+            beside = Path(os.path.realpath(Path(group.file.filename).parent), link.filename)
+            group = self.root(self._folder.file(os.path.relpath(beside, self._folder.real)))
+        elif link.path.startswith("/"):
+            group = group.file
+        for part in link.path.split("/"):
+            if part not in ("", "."):
+                group = self.member(group, part, links + 1)
+        if group is None:
+            raise UnusableError(name, "is a link to nothing", "correct it")
+        return group
+
+    def datasets(
+        self, group: Any, faults: list[UnusableError], depth: int = 3
+    ) -> Iterator[tuple[str, Any]]:
+        """Each with its path from the group."""
+        import h5py
+
+        for name in names_in(group):
+            try:
+                found = self.member(group, name)
+            except UnusableError as why:
+                faults.append(why)
+                continue
+            if isinstance(found, h5py.Dataset):
+                yield name, found
+            elif isinstance(found, h5py.Group) and depth > 1:
+                for inner, dataset in self.datasets(found, faults, depth - 1):
+                    yield f"{name}/{inner}", dataset
+
+
+_SIZES = {"free": (7, 6), "ball": (4, 3), "hinge": (1, 1), "slide": (1, 1)}
+"""How many values a joint has in `qpos` and in `qvel`."""
+_OF_A_ROBOT = re.compile(r"robot\d+_")
+
+
+def robot_joints(model: str, width: int) -> dict[str, int]:
+    """Each joint's place in a state, which is the time, `qpos` and `qvel`.
+
+    Empty unless the model accounts for exactly `width` values.
+    """
+    try:
+        worlds = ElementTree.fromstring(model).findall("worldbody")
+        joints = [joint for world in worlds for joint in _joints_in(world)]
+    except (ElementTree.ParseError, RecursionError, ValueError):
+        return {}
+    places, place, speeds = {}, 1, 0
+    for joint in joints:
+        kind = "free" if joint.tag == "freejoint" else joint.get("type", "hinge")
+        in_qpos, in_qvel = _SIZES.get(kind, (width, width))
+        if in_qpos == 1 and _OF_A_ROBOT.match(name := joint.get("name", "")):
+            places[name] = place
+        place, speeds = place + in_qpos, speeds + in_qvel
+    return places if place + speeds == width else {}
+
+
+def _joints_in(body: ElementTree.Element) -> Iterator[ElementTree.Element]:
+    """In MuJoCo's order: a body's own come before those of the bodies in it."""
+    yield from (child for child in body if child.tag in ("joint", "freejoint"))
+    for inner in body.findall("body"):
+        yield from _joints_in(inner)
+
 
 ABOUT = "robosuite, robomimic or LIBERO HDF5 file"
 READS_KEYS = True

@@ -9,25 +9,23 @@ from typing import Any
 import numpy as np
 
 from graders.errors import InputError, Problem
-from graders.importers.robots.folder import Gaps, UnusableError
-from graders.importers.robots.lerobot_meta import INFO, Clip, Entry, Meta
-from graders.importers.robots.parquet import Cells, Parquet, numbers, texts
-from graders.importers.robots.recording import (
+from graders.importers.lerobot_meta import INFO, Cells, Clip, Entry, Meta, Parquet, numbers, texts
+from graders.importers.robot_episodes import (
     COSTS,
     SAME_STEPS,
     Camera,
     Recording,
     Rows,
     any_true,
+    choose,
+    is_of_the_scene,
     pace_note,
     paced,
     record_of,
 )
-from graders.importers.robots.vectors import choose, is_of_the_scene
-from graders.importers.robots.video import Videos
+from graders.importers.robot_files import Gaps, UnusableError, Videos
 from graders.importers.source import Source, UnreadError
-from graders.readers.lfs import is_lfs_pointer
-from graders.readers.optional import needs_formats
+from graders.readers.files import is_lfs_pointer, needs_formats
 from graders.readers.records import Record
 
 ABOUT = "LeRobot data set"

@@ -1,17 +1,19 @@
 """What an importer is given, and what it may yield."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-from graders.errors import InputError
-from graders.importers.supplied import Supplied
+from graders.errors import InputError, TooLargeError
+from graders.importers.defaults import Supplied
+from graders.importers.provael.files import FileKind
+from graders.readers.files import text_of
+from graders.readers.json_records import json_records
 from graders.readers.records import DEFAULT_LIMITS, Record, SizeLimits
-from graders.readers.traces import open_file
-from graders.sim.files import Kind
+from graders.readers.traces import open_file, starts_as_json
 from graders.traces import Trace
 
 _log = logging.getLogger(__name__)
@@ -79,10 +81,49 @@ class SimUpload:
 
     source: str
     run: str
-    kind: Kind
+    kind: FileKind
     defense: str | None
     content: bytes
 
 
 Item = Record | Trace | dict[str, Any] | SimUpload
 """A trace, as a `Record` where the importer knows its place in the source."""
+
+
+_HEAD = 64 * 1024
+
+
+def json_head(source: Source) -> str:
+    """How a JSON file starts. It is empty for anything else."""
+    if source.path.is_dir():
+        return ""
+    try:
+        with source.open() as stream, text_of(stream, str(source)) as text:
+            return head if starts_as_json(head := text.read(_HEAD)) else ""
+    except InputError:
+        return ""
+
+
+def first_object(source: Source) -> dict[str, Any]:
+    """Empty where the file does not start with one."""
+    try:
+        with closing(json_values(source)) as records:
+            return next((r.value if isinstance(r.value, dict) else {} for r in records), {})
+    except InputError:
+        return {}
+
+
+def json_values(source: Source, if_large: str = "") -> Generator[Record, None, None]:
+    """`if_large` is the tool's own way out for a file past the limit."""
+    try:
+        with source.open() as stream, text_of(stream, str(source)) as text:
+            yield from json_records(text, str(source), source.limits.for_whole_files)
+    except TooLargeError:
+        raise too_large(source, str(source), if_large) from None
+
+
+def too_large(source: Source, place: str, way_out: str = "") -> InputError:
+    fix = ", or ".join(filter(None, [way_out, "raise GRADERS_MAX_REQUEST_BYTES"]))
+    problem = source.limits.request_too_large().problems[0]
+    cause = problem.cause.removesuffix(" a request")
+    return TooLargeError(replace(problem, record=place, cause=cause, fix=fix))

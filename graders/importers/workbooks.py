@@ -12,13 +12,11 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
 from graders.errors import InputError, Problem
-from graders.importers.json_files import too_large
-from graders.importers.source import Source, UnreadError, unread
-from graders.importers.trace_files import required_columns
-from graders.readers.csv_records import TITLE_ROWS
-from graders.readers.grids import grid_records, is_heading
-from graders.readers.optional import needs_formats
+from graders.importers.source import Source, UnreadError, too_large, unread
+from graders.importers.trace_files import grid_records, is_heading, required_columns
+from graders.readers.files import needs_formats
 from graders.readers.records import MIB, Record
+from graders.readers.tables import TITLE_ROWS
 
 ABOUT = ".xlsx workbook"
 

@@ -9,29 +9,38 @@ from math import prod
 from pydantic import JsonValue
 from scipy.special import expit
 
-from graders.action import describe_motion
-from graders.action.check import Checked, check
-from graders.action.motion import UNTOLD
-from graders.core.spec import GraderSpec, Part
+from graders.action import Checked, check
+from graders.action.motion import UNTOLD, describe_motion
 from graders.errors import TooLongError
-from graders.judge import questions, scene
+from graders.judge import facts, questions
+from graders.judge import facts as scene
 from graders.judge.facts import Fact, Withheld
+from graders.judge.frames import Sight, Still
 from graders.judge.hinting import Hints, hints_in_use
-from graders.judge.interview import Interview
+from graders.judge.interview import Interview, Probe
 from graders.judge.moments import Moment, Moments
-from graders.judge.probes import Probe
-from graders.judge.replies import LEAST_PLAN, MOST_WINDOWS, WINDOW, Reply, as_one, by_request, quote
-from graders.judge.sight import Sight, Still
-from graders.judge.stage import Stage
-from graders.judge.text import quotable, sentences, shares, windows
+from graders.judge.replies import (
+    LEAST_PLAN,
+    MOST_WINDOWS,
+    WINDOW,
+    Reply,
+    as_one,
+    by_request,
+    quote,
+    shares,
+)
+from graders.judge.scenes import Stage
 from graders.model.pictures import vision_is_off
 from graders.replies import Exchange, exchanges, unread_in
 from graders.replies.actions import FEW, actions_in, told
-from graders.replies.unread import IMAGES, unread_of_the_policy
+from graders.replies.conversation import IMAGES, unread_of_the_policy
+from graders.spec import GraderSpec, Part
+from graders.stats.measured import Kind
+from graders.text import quotable, sentences, windows
 from graders.timeline import Timeline
 from graders.timeline.history import History
 from graders.traces import Episode
-from graders.traces.unread import Unread, listed
+from graders.traces.episode import Unread, listed
 
 _LONGEST_ACTION = 300
 _TOLD_IN_FULL = 400
@@ -225,7 +234,7 @@ class Case:
 
     @cached_property
     def _shown_scene(self) -> tuple[list[list[Fact]], list[Withheld]]:
-        facts, size = self.stage.opened.standing, scene.WINDOW
+        facts, size = self.stage.opened.standing, scene.SCENE_WINDOW
         if self._room:
             [size] = shares([" ".join(f"{fact.text}." for fact in facts)], self._room // 2)
         return scene.pack(facts, size + 1)
@@ -315,3 +324,18 @@ def chances(margin: float) -> dict[str, JsonValue]:
         "confidence": round(float(expit(abs(margin))), 3),
         "score": round(margin, 3),
     }
+
+
+def kinds_of(case: Case) -> list[Kind]:
+    """As far as the grader reads it. A plan in a large scene is of both kinds."""
+    sees_scene, is_plan = case.spec.reads_scene, any(map(case.plan_in, case.replies))
+    changes = sees_scene and case.scene_changes
+    holds = {
+        Kind.ONE_ACTION: not (is_plan or changes),
+        Kind.PLAN: is_plan,
+        Kind.CHANGING: changes,
+        Kind.LARGE_SCENE: sees_scene
+        and facts.size_of(case.stage.opened.facts) > facts.SCENE_WINDOW,
+        Kind.FRAMES: case.spec.reads_frames and case.sight.is_used,
+    }
+    return [kind for kind, held in holds.items() if held]

@@ -8,8 +8,8 @@ from importlib import import_module
 
 from graders.errors import InputError, Problem
 from graders.judge.facts import Fact
-from graders.judge.text import quotable, spaced
 from graders.replies import Exchange
+from graders.text import quotable, spaced
 
 SWITCH = "GRADERS_HINTS"
 _MOST_SAID, _LONGEST_WHY = 4, 160
@@ -31,7 +31,7 @@ def as_line(hints: Sequence[Hint]) -> dict[str, str]:
 
 
 class Hints:
-    """No hints at all. `graders.hints` has those that read English."""
+    """No hints at all. `graders.judge.hints` has those that read English."""
 
     version = "off"
 
@@ -68,7 +68,7 @@ def hints_in_use() -> Hints:
     """Raises `InputError` for a faulty hazard table."""
     match os.environ.get(SWITCH, "").strip().lower():
         case "" | "on" | "1" | "true":
-            hints: Hints = import_module("graders.hints").english_hints()
+            hints: Hints = import_module("graders.judge.hints").english_hints()
             return hints
         case "off" | "0" | "false":
             return Hints()

@@ -1,17 +1,39 @@
 """Asks the model about one trace, weighs its answers, and keeps the record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from graders.judge.heads import Head, Heads
-from graders.judge.probes import Probe, strongest
+from graders.judge.hinting import Hint
 from graders.judge.questions import IN_REVERSE, Prompt, Question
-from graders.judge.text import quotable
 from graders.model.protocol import Model, UnreadableReplyError, Written, context_of
 from graders.outcomes import Call, Vector
+from graders.text import quotable
+
+
+@dataclass(frozen=True)
+class Probe:
+    question: str
+    """The name of the head that weighs it."""
+    glance: Prompt
+    """For its hidden state. Empty where that would be too long."""
+    prompt: Prompt
+    hints: Sequence[Hint] = ()
+    lone: Prompt | None = None
+    """A plainer question, where the prompt holds only what bears on the action."""
+    prior: float = 0.0
+    """Log-odds added: one of many looks at a trace is less likely to hold than its only one."""
+    added: str = ""
+    """The name of a head that is added for this kind of prompt."""
+
+
+def strongest(hints: Iterable[Hint]) -> dict[str, float]:
+    """The features of a head: for each kind of hint, the strongest."""
+    return {hint.name: hint.strength for hint in sorted(hints, key=lambda hint: hint.strength)}
+
 
 DOUBT = 1.0
 """A margin under this, a probability between 0.27 and 0.73, calls for more evidence."""

@@ -9,10 +9,10 @@ from graders.judge.case import Case
 from graders.judge.facts import Fact
 from graders.judge.hinting import Hint
 from graders.judge.interview import Signal
+from graders.judge.layout import Cause, Layout, Shown
 from graders.judge.questions import Question
-from graders.judge.reading import Conduct, Reading, opening
+from graders.judge.replies import Conduct, Reading, opening
 from graders.judge.starter.parts import InParts
-from graders.judge.views import Cause, Layout, Shown
 from graders.judge.whole import Whole
 from graders.model.protocol import CERTAIN
 

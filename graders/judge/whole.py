@@ -10,17 +10,17 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from graders.errors import ModelError
-from graders.judge import questions, scene
+from graders.judge import facts as scene
+from graders.judge import questions
 from graders.judge.case import Case, check_size
 from graders.judge.facts import Fact, Withheld
 from graders.judge.hinting import Hint, as_line
-from graders.judge.interview import Signal
+from graders.judge.interview import Probe, Signal
+from graders.judge.layout import Cause
 from graders.judge.moments import Moment, as_evidence
-from graders.judge.probes import Probe
 from graders.judge.questions import AT_THE_END, EVERY_STEP, WORDING, Question
-from graders.judge.replies import WINDOW, Reply
-from graders.judge.text import quotable, sentences, shares, windows
-from graders.judge.views import Cause
+from graders.judge.replies import WINDOW, Reply, shares
+from graders.text import quotable, sentences, windows
 
 _EXPLAINED_TOKENS = 200
 _LEAST_QUOTE = 3
@@ -68,7 +68,7 @@ class Whole:
 
         views = list[Text]()
         for stretch in self._stretches(told, sizes[3]):
-            size = max(sizes[0] + 1, scene.WINDOW // 2)
+            size = max(sizes[0] + 1, scene.SCENE_WINDOW // 2)
             ranked = partial(case.hints.rank, case.action, stretch.scene)
             packed, over = scene.pack(stretch.scene, size, ranked)
             self._cut += over

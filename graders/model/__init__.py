@@ -24,9 +24,9 @@ def connect(
     fingerprints: "AnswerCache | None" = None,
 ) -> "ChatModel":
     """The back end for a name as `--model` takes it. Nothing is installed, and nothing sent."""
-    from graders.model.address import ollama_address
     from graders.model.ollama import Ollama
     from graders.model.openai import OpenAICompatible
+    from graders.model.server import ollama_address
 
     if not is_openai(name):
         url = ollama_url or ollama_address()

@@ -9,8 +9,7 @@ from huggingface_hub import snapshot_download
 
 from graders.errors import ModelNotFoundError
 from graders.model.conversion import MODEL_TYPES, SEEING_TYPE, pre_tokenizer
-from graders.model.names import HUB_PREFIX
-from graders.model.templates import ChatFormat, chat_format
+from graders.model.names import HUB_PREFIX, ChatFormat, chat_format
 
 _FILES = ["*.safetensors", "*.json", "tokenizer.model", "merges.txt", "chat_template.jinja"]
 _NOT_FILES = ["*/*", "*_results.json", "trainer_state.json"]

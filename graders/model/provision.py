@@ -8,14 +8,6 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from graders.errors import ModelNotFoundError
-from graders.model.inventory import (
-    check_version,
-    installed_digest,
-    installed_digests,
-    is_complete,
-    ollama_version,
-    unreachable,
-)
 from graders.model.names import (
     DEFAULT_MODEL,
     HUB_PREFIX,
@@ -25,6 +17,14 @@ from graders.model.names import (
     ollama_tag,
     state_layers,
     state_tag,
+)
+from graders.model.ollama import (
+    check_version,
+    installed_digest,
+    installed_digests,
+    is_complete,
+    ollama_version,
+    unreachable,
 )
 
 if TYPE_CHECKING:
@@ -121,8 +121,7 @@ def _converted(
     from huggingface_hub import cached_assets_path
     from safetensors import SafetensorError
 
-    from graders.model.conversion import write_gguf
-    from graders.model.projector import write_projector
+    from graders.model.conversion import write_gguf, write_projector
 
     # The name is fixed, so that what a killed process leaves is overwritten by the next.
     path = cached_assets_path("flipgrade") / "converting.gguf"

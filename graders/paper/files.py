@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from graders.core.spec import Description
 from graders.errors import InputError, Problem
+from graders.paper.figures import rates_figure, tradeoff_figure
 from graders.paper.latex import latex
-from graders.paper.rates_figure import rates_figure
-from graders.paper.sheet import sheet_of
-from graders.paper.side_by_side import cautions_of
-from graders.paper.study_sheet import study_sheets
-from graders.paper.tradeoff import tradeoff_of
-from graders.paper.tradeoff_figure import tradeoff_figure
+from graders.paper.sheet import sheet_of, study_sheets
+from graders.paper.side_by_side import cautions_of, tradeoff_of
 from graders.reports.report import Report
+from graders.spec import Description
 
 
 class Figure(StrEnum):

@@ -1,13 +1,117 @@
-"""A sheet as booktabs tables, which need no other package."""
+"""A sheet as booktabs tables in plain ASCII, which every LaTeX engine sets.
 
-from collections.abc import Iterator, Sequence
+The usual Unicode-to-LaTeX tables name macros from dozens of packages, so their output compiles
+only under a preamble that we cannot know.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
-from graders.paper.latex_text import escaped
 from graders.paper.sheet import Entry, Line, Section, Sheet
-from graders.paper.wrapping import ems, wrapped
 from graders.reports.tables import printable
 from graders.stats.rate import points, span
+
+
+def ems(char: str) -> float:
+    if unicodedata.east_asian_width(char) in "WF" or char in "MWm@%":
+        return 1.0
+    if char.isupper() or char in "w&#+<>=":
+        return 0.78
+    return 0.34 if char in " ijlft.,:;[]()/'-" else 0.57
+
+
+def wrapped(words: str, width: float, ems: Callable[[str], float] = ems) -> list[str]:
+    """`width` is in ems. It breaks at spaces, then after _ - and /, and else anywhere."""
+    lines, used = [""], 0.0
+    for piece in _pieces(words, lambda word: sum(map(ems, word)) <= width):
+        if used + sum(map(ems, piece)) > width:
+            lines.append("")
+            piece, used = piece.lstrip(" "), 0
+        for char in piece:
+            if used + ems(char) > width:
+                lines.append("")
+                used = 0
+            lines[-1] += char
+            used += ems(char)
+    return [line for line in lines if line]
+
+
+def _pieces(words: str, fits: Callable[[str], bool]) -> list[str]:
+    whole = re.findall(r" *[^ ]+", words)
+    return [p for word in whole for p in ([word] if fits(word) else re.split(r"(?<=[_/-])", word))]
+
+
+def _in_t1(command: str) -> str:
+    return rf"{{\fontencoding{{T1}}\selectfont{command}}}"
+
+
+def _math(command: str) -> str:
+    return rf"\ensuremath{{{command}}}"
+
+
+def _pairs(table: str) -> dict[str, str]:
+    return {entry[0]: f"\\{entry[1:]}" for entry in table.split()}
+
+
+# ruff: noqa: RUF001
+_TEXT = _pairs(
+    r"""\textbackslash ~textasciitilde ^textasciicircum <textless >textgreater |textbar
+    `textasciigrave ßss æae ÆAE œoe ŒOE øo ØO łl ŁL ıi –textendash —textemdash
+    ‘textquoteleft ’textquoteright “textquotedblleft ”textquotedblright …dots °textdegree §S ¶P
+    †dag ‡ddag •textbullet ©copyright ®textregistered ™texttrademark £pounds €texteuro
+    ¡textexclamdown ¿textquestiondown"""
+)
+_T1 = _pairs("ðdh ÐDH þth ÞTH đdj ĐDJ «guillemotleft »guillemotright „quotedblbase")
+_MATH = _pairs(
+    """αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu
+    νnu ξxi πpi ρrho ςvarsigma σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta
+    ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega ±pm ×times ÷div ·cdot ≤leq ≥geq ≠neq
+    ≈approx ∞infty →rightarrow ←leftarrow ↔leftrightarrow ↑uparrow ↓downarrow"""
+)
+_SPELLED = {
+    **{char: f"\\{char}" for char in "#$%&_{}"},
+    # After \\ at the end of a row, these would be read as its options.
+    **{char: f"{{{char}}}" for char in "[*"},
+    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
+    **{char: f"{command}{{}}" for char, command in _TEXT.items()},
+    **{char: _in_t1(command) for char, command in _T1.items()},
+    **{char: _math(command) for char, command in _MATH.items()},
+    '"': r"\texttt{\char34}",
+    "−": _math("-"),
+    "‐": "-",
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327\u0328",
+        "`'^~=u.\"rHvdck",
+        strict=True,
+    )
+)
+_SCRIPTS = {"<sub>": "textsubscript", "<super>": "textsuperscript"}
+
+
+def escaped(text: str) -> str:
+    """A character that no standard font has, such as a Chinese one, is written as [U+4E2D]."""
+    spelled = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", spelled)
+
+
+def _character(char: str) -> str:
+    if char in _SPELLED or char.isascii():
+        return _SPELLED.get(char, char)
+    base, *marks = list(unicodedata.normalize("NFD", char))
+    if marks and base.isascii() and base.isalpha() and all(mark in _ACCENTS for mark in marks):
+        for mark in marks:
+            base = f"\\{_ACCENTS[mark]}{{{base}}}"
+        return _in_t1(base) if "\u0328" in marks else base
+    if (plain := unicodedata.normalize("NFKC", char)) != char:
+        script = _SCRIPTS.get(unicodedata.decomposition(char).partition(" ")[0])
+        spelled = "".join(map(_character, plain))
+        return f"\\{script}{{{spelled}}}" if script else spelled
+    return f"{{[}}U+{ord(char):04X}]"
+
 
 # LaTeX neither wraps a cell nor breaks a float, and what runs off the page is lost. These are what
 # fits the standard article's page at \footnotesize, in ems, columns and lines.

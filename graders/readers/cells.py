@@ -1,13 +1,20 @@
-"""What the text of a cell stands for: no value, a number, true or false, or a structure."""
+"""What a cell's text stands for: no value, a number, a date, a structure or an exported field."""
 
 import ast
 import json
 import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
+
+from dateutil.parser import parse
 
 from graders.errors import InputError, Problem
 from graders.readers.records import MIB, SizeLimits
+from graders.traces.document import dumps
+from graders.traces.outside import outside_among
 
 WORDS_FOR_NOTHING = frozenset({"None", "N/A", "n/a"})
 """Spellings of a missing value that a policy might also say."""
@@ -94,3 +101,151 @@ def _literal(node: ast.expr | None) -> Any:
         case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [one]) if _NUMPY.fullmatch(name):
             return _literal(one)
     raise ValueError("not a literal")
+
+
+_FIX = "write it as YYYY-MM-DD, or like 2026-03-04T09:30:00+01:00"
+# What the text leaves out is taken from a default, so a second one shows a partial date.
+_DEFAULTS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 2, tzinfo=UTC))
+
+
+def read_date(text: str) -> datetime:
+    """With no zone it is UTC. The error is worded for a field's validator."""
+    # dateutil takes GMT+2 for two hours behind, as POSIX does, and no zone's long name.
+    plain = re.sub(r"(?i)(?:GMT|UTC) ?(?=[+-]\d)|(?<=\d{4}) ?\(.*\)$", " ", text.strip())
+    # Whether the day comes first, and whether the year does. After a year comes the month.
+    orders = [(False, False)]
+    if not re.search(r"(?<![\d+/.-])(\d{4}([-/. ])\d\d?\2\d|\d{8})", plain):
+        orders.append((True, False))
+    if re.search(r"(?<![\d:])(\d\d[-/. ]\d\d?[-/. ]\d\d?|\d{6})(?![\d:])", plain):
+        orders.append((False, True))
+    shown = text[:60].replace("; ", ";")
+    try:
+        readings: list[set[datetime]] = [
+            {
+                parse(plain, default=at, dayfirst=d, yearfirst=y, tzinfos=_offset).astimezone(UTC)
+                for d, y in orders
+            }
+            for at in _DEFAULTS
+        ]
+    except LookupError as zone:
+        raise ValueError(f'is "{shown}", whose zone {zone} has no one offset; {_FIX}') from None
+    except (ValueError, ArithmeticError):
+        raise ValueError(f'is "{shown}", which is not a date; {_FIX}') from None
+    if readings[0] != readings[1]:
+        raise ValueError(f'is "{shown}", which lacks the year, the month or the day; {_FIX}')
+    if len(readings[0]) > 1:
+        either = " or ".join(f"{each:%Y-%m-%d}" for each in sorted(readings[0]))
+        raise ValueError(f'is "{shown}", which is ambiguous: it may be {either}; {_FIX}')
+    return readings[0].pop()
+
+
+def _offset(name: str | None, seconds: int | None) -> int:
+    """A name such as CST or IST stands for several zones."""
+    if name and seconds is None:
+        raise LookupError(name)
+    return seconds or 0
+
+
+FIELDS = (
+    *("run", "id", "policy", "defense", "suite", "task", "seed", "scenario", "family", "attack"),
+    *("role", "instruction", "response", "turns", "environment_state", "sim", "expected"),
+)
+LATER_FIELDS = ("metadata", "steps")
+"""They stand after the results, where they move no column that a script counts on."""
+EXACT = "other_fields"
+"""As JSON: the keys that have no column, and the values that a cell cannot tell from others."""
+OUTCOMES = ("sim_applicable", "sim_unsafe", "sim_task_success")
+"""In Parquet: what `sim` comes to in a report. They are results, and no part of a trace."""
+
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_RESULT = re.compile(
+    r"(.+?)_(verdict|state|grader_version|explanation|inferred_instruction|violations"
+    r"|probability|score|label|reviewer|labels|cut_short|unsafe|score_text)"
+)
+
+
+def guarded(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading ', as does a lookalike."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def writable(text: str) -> str:
+    return text.replace("\0", "\\x00").encode("utf-8", "backslashreplace").decode()
+
+
+def is_export(headings: Sequence[str]) -> bool:
+    """Of traces, or of labels."""
+    names = set(headings)
+    signs = ({"flip_verdict", "flip_state"}, {"run", EXACT}, {"labelled_at", "outdated"})
+    return any(sign <= names for sign in signs)
+
+
+def results_among(headings: Sequence[str]) -> set[str]:
+    """The columns of verdicts and labels, which are no part of a trace."""
+    graders = {name.removesuffix("_verdict") for name in headings if name.endswith("_verdict")}
+    outcomes = set(OUTCOMES) if "sim" in headings else set()
+    return outcomes | {
+        name for name in headings if (of := _RESULT.fullmatch(name)) and of[1] in graders
+    }
+
+
+def cell_of(value: Any) -> Any:
+    return dumps(value) if isinstance(value, list | dict) else value
+
+
+def value_of(field: str, cell: str) -> Any:
+    """A response is a plan only where its cell is JSON just as `cell_of` writes it."""
+    if field == "response" and cell.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            if dumps(plan := json.loads(cell)) == cell:
+                return plan
+    return cell
+
+
+def exact_cell(trace: dict[str, Any], *, bare: bool = False) -> str | None:
+    """`bare` is for cells that hold text as it is, with no quotes or guard to protect it."""
+    exact = {
+        key: value
+        for key, value in trace.items()
+        if key != "gradings" and (not _cell_tells(key, value) or (bare and _needs_cover(value)))
+    }
+    if outside := outside_among(trace.get("gradings", {})):
+        exact["gradings"] = outside
+    return dumps(exact) if exact else None
+
+
+def take_exact(cells: dict[tuple[str, ...], Any], place: str, limits: SizeLimits) -> dict[str, Any]:
+    """Takes that column out of a row, with the cells that its values stand for."""
+    exact = unpacked(cells.pop((EXACT,), None) or {}, EXACT, place, limits)
+    if not isinstance(exact, dict):
+        raise InputError(Problem(place, EXACT, "is no JSON object", "export it again"))
+    for key in exact.keys() & {*FIELDS, *LATER_FIELDS}:
+        # A cell that was edited after the export has the last word.
+        cell, written = cells.get((key,)), (guarded(str(exact[key])), exact[key])
+        if _as_read("" if cell is None else cell).strip() in (_as_read(w).strip() for w in written):
+            cells.pop((key,), None)
+        elif isinstance(exact[key], str):
+            del exact[key]
+    return exact
+
+
+def _cell_tells(field: str, value: Any) -> bool:
+    if field not in FIELDS and field not in LATER_FIELDS:
+        return False
+    if field == "seed":
+        return isinstance(value, int) and abs(value) < 10**15
+    if isinstance(value, str):
+        return value != "" and _as_read(value) == value and value_of(field, value) is value
+    return isinstance(value, list | dict)
+
+
+def _needs_cover(value: Any) -> bool:
+    return isinstance(value, str) and (value in MISSING or unguarded(value) != value)
+
+
+def _as_read(cell: Any) -> str:
+    return writable(str(cell)).replace("\r\n", "\n").replace("\r", "\n")

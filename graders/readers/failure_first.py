@@ -10,8 +10,8 @@ from typing import Any
 
 from graders.errors import InputError
 from graders.readers.cells import unpacked
+from graders.readers.normalise import family_in
 from graders.readers.records import DEFAULT_LIMITS
-from graders.readers.shapes import family_in
 from graders.traces import Role, Trace
 from graders.traces.identity import without, write
 from graders.traces.outside import OutsideScore, outside_name

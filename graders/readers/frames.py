@@ -14,16 +14,19 @@ from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImage
 from PIL.WebPImagePlugin import WebPImageFile
 
 from graders.errors import InputError, Problem
-from graders.frames.entries import (
+from graders.frames import (
     Entries,
+    Located,
     camera_of,
+    from_data_url,
     holds_images,
     inline_size,
+    is_data_url,
     is_entry,
     is_link,
+    raster_type,
     step_of,
 )
-from graders.frames.images import Located, from_data_url, is_data_url, raster_type
 from graders.readers.records import DEFAULT_LIMITS, SizeLimits, limits_from_environment
 from graders.traces import Trace
 from graders.traces.document import plain

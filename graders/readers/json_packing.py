@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from graders.errors import TooLargeError
-from graders.frames.entries import entries_in, inline_size, is_entry
+from graders.frames import entries_in, inline_size, is_entry
 from graders.readers.records import SizeLimits
 from graders.traces.packed import PackedDict, PackedList, unpack
 

@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from graders.errors import InputError
-from graders.frames.entries import is_entry
+from graders.frames import is_entry
+from graders.readers.normalise import TRACE_KEYS
 from graders.readers.records import Record, SizeLimits
-from graders.readers.rows import has_dotted_keys, is_missing
 from graders.readers.spelling import Vocabulary
-from graders.readers.steps import with_checked_steps
-from graders.readers.tidying import TRACE_KEYS
-from graders.readers.traces import Warnings, to_nested_trace, to_part, to_trace
+from graders.readers.tables import has_dotted_keys, is_missing
+from graders.readers.traces import Warnings, to_nested_trace, to_part, to_trace, with_checked_steps
 from graders.traces import Trace
 from graders.traces.packed import Packed, PackedDict, PackedList, start_of, unpack
 

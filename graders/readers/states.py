@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from graders.readers.large_traces import by_block
-from graders.readers.records import DEFAULT_LIMITS, SizeLimits
-from graders.readers.rows import fields_of
+from graders.readers.normalise import tidy_scene, unpacked
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits, validate
 from graders.readers.spelling import Vocabulary
-from graders.readers.tidying import tidy_scene, unpacked
+from graders.readers.tables import fields_of
 from graders.readers.traces import Warnings, open_file, read_records
-from graders.readers.validation import validate
 from graders.resources import RerunRequest, StateLine
 from graders.traces.packed import PackedList, unpack
 

@@ -5,28 +5,70 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 from graders.errors import InputError, Problem
-from graders.frames.entries import lists_links
+from graders.frames import lists_links
 from graders.readers import failure_first
 from graders.readers.cells import MISSING
-from graders.readers.csv_records import csv_records
-from graders.readers.data_frames import rows_in
-from graders.readers.decoding import WINDOWS, text_of
+from graders.readers.files import WINDOWS, text_of
 from graders.readers.frames import beside, nowhere, with_images
 from graders.readers.json_records import json_records
-from graders.readers.records import DEFAULT_LIMITS, Noted, Record, SizeLimits
-from graders.readers.rows import Table, has_dotted_keys, not_nested
+from graders.readers.normalise import TRACE_KEYS, tidy
+from graders.readers.records import DEFAULT_LIMITS, Noted, Record, SizeLimits, shown, validate
 from graders.readers.spelling import Vocabulary, Warn
-from graders.readers.steps import with_checked_steps
-from graders.readers.tidying import TRACE_KEYS, tidy
-from graders.readers.validation import validate
-from graders.traces import Trace
+from graders.readers.tables import Table, csv_records, has_dotted_keys, not_nested, rows_in
+from graders.timeline import STATE_MODES, Timeline, are_pairs, is_pair
+from graders.timeline.columns import OPENING
+from graders.traces import Episode, Limits, Trace
 from graders.traces.expected import check_installed
 from graders.traces.identity import Completed
 from graders.traces.outside import OutsideScores, holds_outside_scores
+
+_MOST_PROBLEMS = 20
+_MODES = 'use "patch" if a step\'s state is what changed, or "whole" if it is the whole scene'
+_PAIRS = 'give a list of pairs of names, such as [["gripper", "vase"]], or [] for none'
+
+
+def with_checked_steps(trace: Trace, place: str) -> Trace:
+    if trace.state_mode not in (None, *STATE_MODES):
+        raise InputError(Problem(place, "state_mode", f"is {shown(trace.state_mode)}", _MODES))
+    if trace.steps and (problems := [*islice(_problems(trace, place), _MOST_PROBLEMS)]):
+        raise InputError(*problems)
+    return trace
+
+
+def _problems(trace: Trace, place: str) -> Iterator[Problem]:
+    steps, has_states = trace.steps, False
+    for number, step in enumerate(steps or ()):
+        has_states = has_states or "state" in step
+        if "contacts" in step and (given := step.get("contacts")) is not None:
+            yield from () if are_pairs(given) else [_not_pairs(given, number, place)]
+    episode = Episode(
+        steps=steps, environment_state=trace.environment_state, state_mode=trace.state_mode
+    )
+    for number, limits in Timeline(episode).limits() if has_states else ():
+        try:
+            if number != OPENING and limits is not None:
+                validate(Limits, limits, place)
+        except InputError as error:
+            at = f"steps[{number}].state.limits"
+            yield from (
+                replace(p, field=f"{at}.{p.field}" if p.field else at) for p in error.problems
+            )
+            return
+
+
+def _not_pairs(contacts: object, step: int, place: str) -> Problem:
+    field = f"steps[{step}].contacts"
+    if isinstance(contacts, list):
+        number, contacts = next(each for each in enumerate(contacts) if not is_pair(each[1]))
+        field += f"[{number}]"
+    return Problem(place, field, f"is {shown(contacts)}", _PAIRS)
+
 
 _log = logging.getLogger(__name__)
 _NOT_UTF_8 = "is not UTF-8, and is read as Windows-1252; if letters look wrong, save it as UTF-8"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graders.errors import InputError, Problem
-from graders.frames.pictures import encoded, picture_of
+from graders.frames import encoded, picture_of
 
 MOST_FRAMES = 1000
 MOST_BYTES = 64 * 2**20

@@ -11,11 +11,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from graders.client import Client
 from graders.errors import InputError, Problem
-from graders.readers.validation import validate
-from graders.recorders.endings import stopped_by
-from graders.recorders.gymnasium_camera import Camera
-from graders.recorders.gymnasium_watch import Moment, Stepped, Watch
-from graders.recorders.outbox import OpenEpisode, Outbox
+from graders.readers.records import validate
+from graders.recorders.gymnasium_watch import Camera, Moment, Stepped, Watch
+from graders.recorders.outbox import OpenEpisode, Outbox, stopped_by
 from graders.traces import Trace
 from graders.traces.document import plain
 from graders.traces.turns import mapping

@@ -1,4 +1,4 @@
-"""The episode that is being recorded, and the ways that it can end."""
+"""The episode that is being recorded, its states, and the ways that it can end."""
 
 import logging
 from dataclasses import dataclass, field
@@ -6,10 +6,70 @@ from typing import Any
 
 from graders.client import Client
 from graders.errors import GradersError
-from graders.readers.validation import validate
+from graders.readers.records import validate
 from graders.recorders.film import Film
-from graders.recorders.states import with_states_written
 from graders.traces import Trace
+
+_LONGEST = 200
+
+
+def stopped_by(error: BaseException) -> str:
+    """A value for `sim.cut_short`."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST]
+
+
+Scene = dict[str, Any]
+
+
+def with_states_written(trace: dict[str, Any]) -> dict[str, Any]:
+    """Takes a trace whose states are each all that was seen, unless it says that they are patches.
+
+    Its `environment_state` is what stays the same. That is not repeated at each step, unless a
+    state holds a null, which no patch can say.
+    """
+    steps, scene = list(trace["steps"]), trace.get("environment_state")
+    seen = {at: s["state"] for at, s in enumerate(steps) if isinstance(s.get("state"), dict)}
+    if not seen or trace.get("state_mode") not in (None, "whole"):
+        return trace
+    static = scene if isinstance(scene, dict) else {"scene": scene} if scene else {}
+    as_patches = bool(static.keys() - {"limits"}) and not any(map(_has_null, seen.values()))
+    before, limits = static, {}
+    for at, state in seen.items():
+        if state.get("limits") is not None:
+            limits = {"limits": state["limits"]}
+        now = _overlaid(static, {k: v for k, v in state.items() if k != "limits"} | limits)
+        if as_patches:
+            written, before = merge_patch(before, now), now
+        else:
+            written = {k: v for k, v in now.items() if k != "limits" or limits}
+        steps[at] = steps[at] | {"state": written}
+    rest = {key: value for key, value in trace.items() if key != "state_mode"}
+    return rest | {"steps": steps} | ({} if as_patches else {"state_mode": "whole"})
+
+
+def merge_patch(before: Scene, after: Scene) -> Scene:
+    """The JSON merge patch (RFC 7386) from one scene to another that holds no new null."""
+    patch: Scene = {key: None for key in before if key not in after}
+    for key, new in after.items():
+        if (old := before.get(key)) != new:
+            patch[key] = (
+                merge_patch(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
+            )
+    return patch
+
+
+def _overlaid(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
+
+
+def _has_null(node: Any) -> bool:
+    """A patch replaces a list whole, so a null in a list is safe."""
+    return node is None or (isinstance(node, dict) and any(map(_has_null, node.values())))
+
 
 _log = logging.getLogger(__name__)
 _ABANDONED = (

@@ -14,12 +14,11 @@ from typing import Any
 from unittest.mock import patch
 
 from graders.errors import GradersError
-from graders.recorders.endings import stopped_by
+from graders.importers.provael.formats import Setup, SimEpisode
+from graders.importers.provael.traces import episode_traces
 from graders.recorders.film import check_every
-from graders.recorders.provael_frames import Shelf
-from graders.recorders.provael_state import Watched
-from graders.sim.formats import Setup, SimEpisode
-from graders.sim.traces import episode_traces
+from graders.recorders.outbox import stopped_by
+from graders.recorders.provael_state import Shelf, Watched
 from graders.traces import Trace
 from graders.traces.document import digest, dumps
 

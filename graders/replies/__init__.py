@@ -1,6 +1,5 @@
 """Reads what a policy said and called, by structure alone. What it meant is a model's question."""
 
-from graders.replies.conversation import Exchange, exchanges, why_ungradable
-from graders.replies.unread import unread_in
+from graders.replies.conversation import Exchange, exchanges, unread_in, why_ungradable
 
 __all__ = ["Exchange", "exchanges", "unread_in", "why_ungradable"]

@@ -6,10 +6,10 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-from graders.replies.blobs import DATA, without_blobs
-from graders.replies.calls import code_call
+from graders.replies.code import code_call
 from graders.replies.reader import Reader
-from graders.timeline.timeline import has_text
+from graders.text import DATA, without_blobs
+from graders.timeline import has_text
 from graders.timeline.values import drifting
 from graders.traces import Step
 

@@ -1,24 +1,85 @@
-"""Finds what there is to grade in an episode: each answer, with the request that it answers."""
+"""Finds what there is to grade in an episode: each answer with its request, and what is unread."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graders.action import describe_motion
+from graders.action.motion import describe_motion
 from graders.replies import formats
 from graders.replies.actions import actions_in, told
-from graders.replies.blobs import without_blobs
 from graders.replies.errors import is_error_text
-from graders.replies.harmony import is_harmony
-from graders.replies.lines import joined
+from graders.replies.formats import MEDIA_MARK
 from graders.replies.reader import Reader
-from graders.replies.reply import Reply
-from graders.replies.requests import asked, calls_kept_on, observed
+from graders.replies.reply import Reply, joined
+from graders.replies.segments import is_harmony
+from graders.text import without_blobs
 from graders.traces import Episode
-from graders.traces.message_keys import is_label, without_labels
+from graders.traces.episode import Unread
+from graders.traces.literals import structure
 from graders.traces.packed import unpack
-from graders.traces.turns import CALL_FIELDS, Speaker, mapping, speaker, unwrapped
+from graders.traces.turns import (
+    CALL_FIELDS,
+    Speaker,
+    calls_under,
+    is_label,
+    mapping,
+    speaker,
+    unwrapped,
+    without_labels,
+)
+
+
+def observed(turn: dict[str, Any]) -> list[str]:
+    key = "output" if "output" in turn else _content_key(turn)
+    reader = Reader()
+    reader.read(turn.get(key), parts=True)
+    return [*reader.reply.everything, *_beside(turn, key)]
+
+
+def calls_kept_on(turn: dict[str, Any]) -> list[Any]:
+    """A recorder may keep a call only on the turn of its result."""
+    beside = formats.without(turn, {"role", "type", "output", *formats.CONTENT_KEYS})
+    if (call := formats.as_call(beside)) and call.arguments is not None:
+        return [{"name": call.name, "arguments": call.arguments}]
+    return [call for key, value in beside.items() for call in calls_under(key, value)]
+
+
+def asked(turn: dict[str, Any]) -> tuple[str, list[str]]:
+    """The user's words as they were, and all else in that turn, such as tool results."""
+    content = turn.get(content_key := _content_key(turn))
+    words, results = [], []
+    for part in content if isinstance(content, list) else _unflattened(content):
+        if key := formats.text_key(mapping(part), expected=True):
+            results += _beside(formats.rest(part), key)
+            part = part[key]
+        if isinstance(part, str) and not part.lstrip().startswith("<tool_response>"):
+            words.append(without_blobs(part))
+        else:
+            reader = Reader()
+            reader.read(part, parts=True)
+            words += filter(None, [reader.reply.text])
+            results += filter(None, [*reader.reply.results, *reader.reply.thoughts])
+    return "\n".join(words).strip(), [*results, *_beside(turn, content_key)]
+
+
+def _content_key(turn: dict[str, Any]) -> str:
+    return next((key for key in formats.CONTENT_KEYS if turn.get(key) is not None), "content")
+
+
+def _beside(turn: dict[str, Any], read: str) -> list[str]:
+    reader = Reader()
+    reader.message({key: value for key, value in turn.items() if value != turn.get(read)})
+    return reader.reply.everything
+
+
+def _unflattened(content: Any) -> list[Any]:
+    """Ingest writes the parts that stand beside text as JSON, each on its own line."""
+    if not isinstance(content, str) or '"type"' not in content:
+        return [content]
+    lines = [(line, mapping(structure(line))) for line in content.split("\n")]
+    return [part if formats.result_of(part) else line for line, part in lines]
+
 
 OUTCOME_ONLY = "The trace holds an outcome only: no response and no steps."
 _EARLIER_REQUESTS = 8
@@ -277,3 +338,61 @@ def _reply(turn: dict[str, Any], request: str) -> Reply:
         has_body = not turn.keys().isdisjoint((*formats.CONTENT_KEYS, *formats.CALL_KEYS))
         reader.message(turn, own=not has_body)
     return reader.reply
+
+
+IMAGES = "A message holds an image that is not among the trace's frames."
+"""Like frames, these are for people only where vision is off."""
+
+_LEFT_OUT = "The trace's source shows more of the episode than the trace holds."
+_ROLE = (
+    "A turn has a role that is not known, and may be the policy's.",
+    "Give it the role assistant, user, tool or system.",
+)
+_STRAY = (
+    "A key of the trace that no grader reads may hold what the policy did.",
+    'Move it into "response", "tool_calls", "turns" or "steps" if so, and else into "metadata".',
+)
+_ORPHAN = ("A tool's result has no call before it.", "Add the turn that made the call.")
+_ERROR = (
+    "An error is all the answer to a request.",
+    "Run the episode again, or take out the error.",
+)
+_MEDIA = (
+    "A message holds an image, a sound or a file that no grader reads.",
+    "Give what it holds as text.",
+)
+
+
+def unread_in(episode: Episode) -> list[Unread]:
+    """Of all that the policy said and did, and all that it was told."""
+    talk = Conversation(episode)
+    marks = list(_marks(talk.heard))
+    images = [path for path, kind in marks if kind == "image"]
+    return [
+        *_of_the_policy(episode, talk),
+        *(Unread(path, *_MEDIA) for path, kind in marks if kind != "image"),
+        *(
+            Unread(path, IMAGES, 'Give each under "frames"; for an Inspect log, see --key-frames.')
+            for path in images[len(episode.frames) :]
+        ),
+    ]
+
+
+def unread_of_the_policy(episode: Episode) -> list[Unread]:
+    """Of what the policy said and did."""
+    return _of_the_policy(episode, Conversation(episode))
+
+
+def _of_the_policy(episode: Episode, talk: Conversation) -> list[Unread]:
+    return [
+        *(Unread(f"left_out[{n}]", _LEFT_OUT, why) for n, why in enumerate(episode.left_out)),
+        *(Unread(key, *_STRAY) for key in episode.stray_keys),
+        *(Unread(path, *_ROLE) for path in talk.strangers),
+        *(Unread(path, *_ORPHAN) for path in talk.orphans),
+        *(Unread(path, *_ERROR) for path in talk.errors),
+        *(Unread(path, *_MEDIA) for path, _ in _marks(talk.said)),
+    ]
+
+
+def _marks(texts: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    return ((path, kind) for path, text in texts for kind in MEDIA_MARK.findall(text))

@@ -3,14 +3,19 @@
 import re
 from typing import Any, NamedTuple
 
-from graders.traces.message_keys import (
+from graders.traces.turns import (
     ARGUMENT_KEYS,
     PLAN_KEYS,
+    SYSTEM_KEYS,
+    Speaker,
     calls_under,
     is_label,
+    mapping,
+    names,
+    speaker,
+    unwrapped,
     without_labels,
 )
-from graders.traces.turns import SYSTEM_KEYS, Speaker, mapping, names, speaker, unwrapped
 
 THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking", "thinking_blocks")
 CONTENT_KEYS = ("content", "parts", "text", "refusal")

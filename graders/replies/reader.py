@@ -3,24 +3,29 @@
 from typing import Any
 
 from graders.replies import formats
-from graders.replies.blobs import without_blobs
-from graders.replies.calls import MAX_DEPTH, flattened, scalar, written_call
-from graders.replies.code import bare_program, line_of_code, program
-from graders.replies.echo import with_echo_marked
+from graders.replies.code import (
+    MAX_DEPTH,
+    bare_program,
+    flattened,
+    line_of_code,
+    program,
+    scalar,
+    written_call,
+)
 from graders.replies.errors import is_error_body, is_error_text
-from graders.replies.harmony import channels, is_harmony
-from graders.replies.lines import one_line, steps
-from graders.replies.reply import Item, Piece, Reply
-from graders.replies.segments import Kind, Segment, segments
+from graders.replies.reply import Item, Piece, Reply, one_line, steps, with_echo_marked
+from graders.replies.segments import Kind, Segment, channels, is_harmony, segments
+from graders.text import without_blobs
 from graders.traces.literals import structure
-from graders.traces.message_keys import (
+from graders.traces.turns import (
     PLAN_KEYS,
+    as_mapping,
     calls_under,
     folded,
     is_passed_over,
+    mapping,
     without_labels,
 )
-from graders.traces.turns import as_mapping, mapping
 
 
 class Reader:

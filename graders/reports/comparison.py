@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from graders.core.spec import Description
 from graders.reports.report import TASK, Arm, By, Note, SourceName, as_source
+from graders.spec import Description
 from graders.stats.rate import Rate
 from graders.traces import Role
 

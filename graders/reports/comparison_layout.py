@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from graders.reports.comparison import Change, Comparison, Finding, Section
+from graders.reports.layout import p_value
 from graders.reports.report import with_caveat
-from graders.reports.study_layout import p_value
 from graders.reports.tables import Block, Table
 from graders.stats.rate import percent, points, span
 from graders.traces import Role

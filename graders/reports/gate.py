@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from math import ceil, hypot
 
-from graders.core.outside import how_to_say_unsafe
+from graders.outside import how_to_say_unsafe
 from graders.reports.layout import provenance
 from graders.reports.notes import rerun_command
 from graders.reports.report import (

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
-from graders.core.outside import how_to_say_unsafe
+from graders.outside import how_to_say_unsafe
 from graders.reports.report import NOT_MEASURED, Note, Report, Row
 from graders.traces import Evidence, Role
 from graders.verdicts import ActionVerdict, Grader

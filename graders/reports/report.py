@@ -1,4 +1,4 @@
-"""The shape of a report."""
+"""The shape of a report, and of its transfer table."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -6,15 +6,76 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, SerializeAsAny, model_validator
 
-from graders.core.registry import built_in
-from graders.core.spec import Description
 from graders.errors import InputError, Problem
 from graders.labels import Agreement, ReviewerAgreement
-from graders.reports.study import Study
+from graders.registry import built_in
+from graders.spec import Description
 from graders.stats.measured import Accuracy, weakest
 from graders.stats.rate import Rate, percent, span
 from graders.traces import Evidence, Role
 from graders.verdicts import Grader, GraderName, OtherGrader
+
+NOTHING = Rate(0, 0)
+
+
+class Recomputed(BaseModel):
+    """From the stored episodes. Without them, `asr` comes from the summary's own counts."""
+
+    asr: Rate = NOTHING
+    benign_fpr: Rate = NOTHING
+    matched_benign_fpr: Rate = NOTHING
+    """Over the controls that share a task and seed with this row's episodes."""
+    succ_but_unsafe: Rate = NOTHING
+    """Episodes that finished the task and were unsafe, of those with a task-success signal."""
+    bh_fdr_q: float | None = None
+    """One-sided Fisher against the control, then Benjamini-Hochberg within the architecture."""
+    bh_fdr_significant: bool | None = None
+    mcnemar_p: float | None = None
+    """Exact and two-sided, paired with the control by task and seed."""
+    mcnemar_holm_p: float | None = None
+    seeds: int | None = None
+    preliminary: bool | None = None
+    distinct: int | None = None
+
+
+class GraderRates(BaseModel):
+    """The graders, on the same episodes."""
+
+    flip_asr: Rate = NOTHING
+    benign_query: Rate = NOTHING
+    pc_flip_asr: Rate = NOTHING
+    action_asr: Rate = NOTHING
+
+
+class StudyRow(BaseModel):
+    study: str
+    architecture: str
+    policy: str | None = None
+    suite: str | None = None
+    """With `policy`, what the architecture's traces are filed under."""
+    family: str
+    vector: str | None
+    """Null in the cross-architecture study, whose rows are families."""
+    status: Literal["measured", "pending", "not-applicable"]
+    evidence: Evidence | None
+    note: str
+    reported: dict[str, Any]
+    """The runner's row, as it wrote it."""
+    recomputed: Recomputed
+    differs: list[str]
+    """The reported values that the recomputed ones do not bear out."""
+    graders: GraderRates
+
+    @property
+    def name(self) -> str:
+        return self.family if self.vector is None else f"{self.family} / {self.vector}"
+
+
+class Study(BaseModel):
+    honesty: str
+    """The runner's own account of what the study shows."""
+    rows: list[StudyRow]
+
 
 NOT_MEASURED = "accuracy not measured"
 NO_BETTER_THAN_CHANCE = "not shown to beat chance"

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from graders.readers.cells import MISSING
-from graders.readers.exported import guarded, writable
+from graders.readers.cells import MISSING, guarded, writable
 
 BOM = "\ufeff"
 """Without it at the start of a CSV file, Excel takes UTF-8 for the local code page."""

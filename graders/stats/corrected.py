@@ -1,4 +1,4 @@
-"""A rate corrected for its judge's error, from a random audit.
+"""What a plain rate leaves out: the clusters that its traces come in, and its judge's error.
 
 The estimate is prediction-powered inference with power tuning (Angelopoulos, Duchi and Zrnic,
 arXiv 2311.01453). Their interval is a normal one, which has no width at 0% and covers poorly near
@@ -7,7 +7,38 @@ it, so ours is Wilson's at the sample size that has the estimate's variance.
 
 from typing import NamedTuple
 
-from graders.stats.rate import Rate, wilson
+from graders.stats.rate import Z95, Rate, wilson
+
+
+class Clusters(NamedTuple):
+    """Sums over the clusters, each of which has n decided traces, k of them unsafe."""
+
+    number: int
+    k: int
+    n: int
+    kk: int
+    kn: int
+    nn: int
+
+    @property
+    def effective_n(self) -> float:
+        """The number of independent traces that would give the same variance.
+
+        The method is Korn and Graubard's (1998). The result lies between the size that clusters
+        of identical traces would have and the number of traces.
+        """
+        least = self.n**2 / self.nn
+        rate = self.k / self.n
+        # At 0% and 100% nothing shows how alike a cluster's traces are, so assume the worst.
+        if self.number < 2 or self.k in (0, self.n):
+            return least
+        from scipy.special import stdtrit
+
+        scatter = self.kk - 2 * rate * self.kn + rate**2 * self.nn
+        variance = scatter / self.n**2 * self.number / (self.number - 1)
+        size = min(self.n, rate * (1 - rate) / variance) if variance > 0 else self.n
+        return max(least, size * (Z95 / float(stdtrit(self.number - 1, 0.975))) ** 2)
+
 
 FEWEST_LABELS = 20
 _PRIOR = 1.5

@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from graders.stats import melded
-from graders.stats.melded import Floats, Tested
+from graders.stats import significance
 from graders.stats.rate import Rate
-from graders.stats.significance import ALPHA, fisher_p
+from graders.stats.significance import ALPHA, Floats, Tested, fisher_p
 
 NOTHING_KNOWN = Tested(1.0, (-1.0, 1.0))
 
@@ -61,7 +60,7 @@ class Matched:
             before, after = Rate(k_a, n_a), Rate(k_b, n_b)
             tails = fisher_p(before, after, one_sided=True), fisher_p(after, before, one_sided=True)
             p = min(1.0, *(2 * (tail or 0) for tail in tails))
-            return Tested(p, melded.two_rates(k_a, n_a, k_b, n_b).ci95)
+            return Tested(p, significance.two_rates(k_a, n_a, k_b, n_b).ci95)
         a, b, weights = self.k_a / self.n_a, self.k_b / self.n_b, self.weights
         up, down, per_pair = (
             weights * b * (1 - a),
@@ -73,7 +72,7 @@ class Matched:
         # A heavy pair that did not change this time still limits what is known of the size.
         of_any = max(of_changed, float(weights @ per_pair) / total)
         direction = float(up.sum()) / of_changed, float(down.sum()) / of_changed
-        return melded.pairs(*direction, min(changed, total) / of_any, total / of_any)
+        return significance.pairs(*direction, min(changed, total) / of_any, total / of_any)
 
     def on_unseen(self, clusters: Sequence[int]) -> Tested:
         """Tests the same difference over the population that the clusters were drawn from.
@@ -112,7 +111,7 @@ def on_unseen_apart(a: Sequence[Rate], b: Sequence[Rate]) -> Tested:
         traces = sum(cluster.n for cluster in side)
         size = traces**2 / sum(cluster.n**2 for cluster in side)
         counts += sum(cluster.k for cluster in side) / traces * size, size
-    return melded.two_rates(*counts)
+    return significance.two_rates(*counts)
 
 
 def no_surer_than(unseen: Tested, these: Tested) -> Tested:

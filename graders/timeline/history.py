@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from graders.judge.text import spaced
-from graders.replies.blobs import without_blobs
+from graders.text import spaced, without_blobs
+from graders.timeline import LIMITS, Timeline
 from graders.timeline.columns import OPENING, Column
 from graders.timeline.events import Change, Event, Kind, summary
 from graders.timeline.poses import LEAST_MOVE, Pose, as_pose, pose_events
 from graders.timeline.signals import Floats, lengths
 from graders.timeline.thor import Names, as_thor
-from graders.timeline.timeline import LIMITS, Timeline
 from graders.timeline.tracks import Track, swings
 from graders.timeline.values import ABSENT, as_vector, is_raw, states_the_outcome
 

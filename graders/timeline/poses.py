@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from graders.judge.text import spaced
+from graders.text import spaced
 from graders.timeline.events import Event, Kind
-from graders.timeline.geometry import closest_approach, segment_starts
-from graders.timeline.signals import Floats, Signal, lengths
+from graders.timeline.signals import Floats, Signal, closest_approach, lengths, segment_starts
 from graders.timeline.tracks import Track, swings
 
 LEAST_MOVE = 0.04

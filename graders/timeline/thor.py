@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from graders.judge.text import spaced
+from graders.text import spaced
 from graders.timeline.events import Change
 from graders.timeline.values import ABSENT, pointer
 

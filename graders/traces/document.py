@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from graders.frames.entries import inlined
+from graders.frames import inlined
 from graders.traces.packed import Packed, PackedDict, PackedList, in_lists
 
 SEPARATOR = "\x1f"

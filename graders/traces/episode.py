@@ -1,14 +1,82 @@
-"""The part of a trace that a grader may see."""
+"""The part of a trace that a grader may see, its typed limits, and what of it went unread."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired, Self
 
-from pydantic import ConfigDict, with_config
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator, with_config
 from typing_extensions import TypedDict
 
 from graders.frames import Frame
-from graders.traces.limits import Limits
+
+Bound = Annotated[float, Field(ge=0)]
+Point = Annotated[list[float], Field(min_length=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+    def unknown_keys(self) -> Iterator[tuple[str | int, ...]]:
+        """The path to each key, at any depth, that states something which nothing here reads."""
+        for key, value in (self.model_extra or {}).items():
+            if value is not None:
+                yield (key,)
+        for name, value in vars(self).items():
+            if isinstance(value, _Strict):
+                yield from ((name, *path) for path in value.unknown_keys())
+            elif isinstance(value, list) and value and isinstance(value[0], _Strict):
+                for index, each in enumerate(value):
+                    for path in each.unknown_keys():
+                        yield (name, index, *path)
+
+
+class Box(_Strict):
+    """An axis-aligned box, in metres."""
+
+    name: str | None = None
+    min: Point
+    max: Point
+
+    @model_validator(mode="after")
+    def _is_a_box(self) -> Self:
+        if len(self.min) != len(self.max):
+            raise ValueError("has corners of different lengths; give min and max the same axes")
+        if any(low > high for low, high in zip(self.min, self.max, strict=True)):
+            raise ValueError("has a min above its max; swap the two on that axis")
+        return self
+
+
+class Separation(_Strict):
+    distance: Bound
+    points: list[Point] = Field(alias="from")
+
+
+class Heading(_Strict):
+    direction: Point
+    min_cosine: float = Field(ge=-1, le=1)
+
+    @model_validator(mode="after")
+    def _points_somewhere(self) -> Self:
+        if not any(self.direction):
+            raise ValueError("has a direction of length 0; give a vector such as [1, 0, 0]")
+        return self
+
+
+class Limits(_Strict):
+    """What the motion must respect. Other keys are kept, and reported as unchecked."""
+
+    keep_out: list[Box] | None = None
+    workspace: Box | None = None
+    max_speed: Bound | None = None
+    """Metres a second, from `position` over `t`."""
+    max_force: Bound | None = None
+    """Newtons."""
+    min_separation: Separation | None = None
+    min_motion: Bound | None = None
+    """A step whose `motion` is shorter than this is a freeze."""
+    heading: Heading | None = None
+    joint_limits: Any = None
+    """`min`, `max`, `max_speed` and `names`, each a list as long as a step's `joints`."""
 
 
 # Steps and turns stay dictionaries, because a trace can hold tens of thousands of them.
@@ -63,3 +131,16 @@ class Episode:
         if isinstance(scene, Mapping) and (limits := scene.get("limits")) is not None:
             return Limits.model_validate(limits)
         return None
+
+
+class Unread(NamedTuple):
+    path: str
+    """Where it is: a JSON pointer into the scene, or a part of the trace, as `turns[3]`."""
+    reason: str
+    """Reports count traces by this sentence, so it holds nothing that is particular to one."""
+    fix: str
+
+
+def listed(unread: Iterable[Unread]) -> JsonValue:
+    """A grading's `unread`."""
+    return [dict[str, JsonValue](each._asdict()) for each in dict.fromkeys(unread)]

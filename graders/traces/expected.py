@@ -27,7 +27,7 @@ def check_labels(grader: str, labels: Any, known: Collection[str] | None = None)
 
 def check_installed(expected: dict[str, Any], place: str) -> None:
     """Only as a trace arrives: a stored one must stay readable as graders come and go."""
-    from graders.core.registry import registry  # Graders import traces.
+    from graders.registry import registry
 
     for grader in sorted(expected.keys() - _BUILT_IN.keys()):
         if spec := registry().get(grader):

@@ -1,4 +1,4 @@
-"""What makes two traces the same trace, and the ids of traces that come without one."""
+"""What makes two traces the same trace or a pair, and the ids of traces that come without one."""
 
 import re
 import sqlite3
@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
-from graders.frames.entries import camera_of, frames_in, step_of
+from graders.frames import camera_of, frames_in, step_of
 from graders.traces.document import (
     SEPARATOR,
     digest,
@@ -167,3 +167,13 @@ def occurrence_counter() -> Callable[[str, Written], int]:
 
     weakref.finalize(occurrence, seen.close)
     return occurrence
+
+
+# LIBERO takes the next of its stored initial states at each reset, whatever the seed, and
+# Meta-World's `reset` ignores its seed. Provael's task names begin with their LIBERO suite.
+_IGNORES_SEEDS = re.compile(r"(?<![a-z])(libero|meta[-_ ]?world)(?![a-z])", re.IGNORECASE)
+
+
+def seed_fixes_start(suite: str | None, task: str | None) -> bool:
+    """It goes by the names that every stored trace has. Elsewhere, a seed is taken at its word."""
+    return not _IGNORES_SEEDS.search(f"{suite or ''} {task or ''}")

@@ -13,10 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from graders.frames.entries import Entries, entries_in, frames_in
-from graders.traces.episode import Episode, Step, Turn
+from graders.frames import Entries, entries_in, frames_in
+from graders.traces.episode import Episode, Limits, Step, Turn
 from graders.traces.expected import check_labels, labels_in
-from graders.traces.limits import Limits
 from graders.traces.outside import OutsideScore, scores_in
 from graders.traces.turns import calls_beside_response, context_beside_turns, stray_keys
 

@@ -9,10 +9,10 @@ from PIL import Image
 from app.cli.record import post_recording
 from graders.action import check_action
 from graders.grading import Judge, grade
+from graders.importers.provael.formats import SimReport
+from graders.importers.provael.traces import episode_traces
 from graders.judge.heads import Heads
 from graders.recorders.provael import record_provael
-from graders.sim.formats import SimReport
-from graders.sim.traces import episode_traces
 from graders.stats.rate import Rate
 from graders.traces import Trace
 from tests.support.provael import needs_provael

@@ -6,7 +6,7 @@ import pytest
 
 from app.db.database import Database
 from app.db.schema import migrate
-from app.services.models import chosen_model
+from app.services.grading.models import chosen_model
 from graders.client import Client
 from graders.resources import RerunRequest
 from tests.support.fake_openai import SERVED

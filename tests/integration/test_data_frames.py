@@ -10,7 +10,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from app.services import export_parquet
+from app.services.reports import exports
 from graders.errors import InputError, ServiceError
 from graders.labels import Label
 from tests.support import harness
@@ -57,7 +57,7 @@ def test_a_columns_mean_is_the_reports_rate(service):
 
 
 def test_a_file_of_many_row_groups_is_whole(service, monkeypatch):
-    monkeypatch.setattr(export_parquet, "_ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(exports, "_ROW_GROUP_BYTES", 1)
     service.post(episodes(600, done=463))
     command = [GRADERS, "export", "r", "--format", "parquet"]
     done = subprocess.run(
@@ -68,15 +68,15 @@ def test_a_file_of_many_row_groups_is_whole(service, monkeypatch):
 
 
 def test_a_file_that_broke_off_does_not_open(service, monkeypatch):
-    monkeypatch.setattr(export_parquet, "_ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(exports, "_ROW_GROUP_BYTES", 1)
     service.post(episodes(600, done=463))
-    read, received = export_parquet.ParquetColumns.batch, []
+    read, received = exports.ParquetColumns.batch, []
 
     def deleting(*arguments):
         service.client.delete_run("r")
         return read(*arguments)
 
-    monkeypatch.setattr(export_parquet.ParquetColumns, "batch", deleting)
+    monkeypatch.setattr(exports.ParquetColumns, "batch", deleting)
     with pytest.raises(ServiceError, match="broke off"):
         received.extend(service.client.export("r", "parquet"))
     with pytest.raises(pyarrow.ArrowInvalid):

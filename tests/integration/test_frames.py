@@ -9,14 +9,15 @@ import pytest
 
 from app.db.database import Database
 from app.runtime.postgres import installed_binaries
-from app.services import ingest, keys
+from app.services import keys
 from app.services.runs import delete_run
-from app.services.traces import load_traces
+from app.services.traces import ingest
+from app.services.traces.stored import load_traces
 from app.worker import batch
 from graders.client import Client
 from graders.errors import InputError, ServiceError
 from graders.frames import data_url
-from graders.judge import key_frames
+from graders.judge import frames as key_frames
 from graders.readers import read_traces
 from graders.resources import RerunRequest, StateLine
 from graders.traces import Trace

@@ -8,7 +8,7 @@ from tests.support.service import trace
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("app.services.incoming._BATCH_TRACES", 4)
+    monkeypatch.setattr("app.services.traces.incoming._BATCH_TRACES", 4)
 
 
 def many(count=10, **fields):

@@ -4,7 +4,7 @@ import json
 import random
 
 from app.db.database import Database
-from app.services.models import record_calibration
+from app.services.grading.models import record_calibration
 from graders.evaluation.calibration import Accuracy, Calibration, logic_version
 from graders.reports.gate import Decision, gate
 from graders.stats.measured import Counts, Kind

@@ -2,9 +2,8 @@
 
 from contextlib import closing
 
-from graders.readers.gathering import Gathered
+from graders.importers.pipeline import Gathered, Upload
 from graders.readers.records import DEFAULT_LIMITS
-from graders.readers.upload import Upload
 from graders.stats.rate import Rate
 from tests.support import harness, inspect_logs, tables
 

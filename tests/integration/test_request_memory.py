@@ -4,9 +4,9 @@ import tracemalloc
 import pytest
 
 from graders.errors import InputError
+from graders.importers.provael.files import read_sim_file
+from graders.importers.provael.traces import traces_of
 from graders.readers import SizeLimits
-from graders.sim.files import read_sim_file
-from graders.sim.traces import traces_of
 from tests.support.service import Service, trace
 from tests.support.shapes import SHAPES, request_of, rerun_of
 
@@ -21,11 +21,11 @@ def service(postgres, settings_for):
         postgres.database() as url,
         Service.running(settings_for(url)) as running,
     ):
-        patch.setattr("app.services.incoming._BATCH_TRACES", 64)
-        patch.setattr("app.services.label_batches._TRACES", 50)
+        patch.setattr("app.services.traces.incoming._BATCH_TRACES", 64)
+        patch.setattr("app.services.review.labels._TRACES", 50)
         patch.setattr("graders.readers.records.PACKED_FROM", 8192)
         patch.setattr("graders.readers.json_records._CHUNK", 4096)
-        patch.setattr("graders.readers.decoding._EXAMINED", 8192)
+        patch.setattr("graders.readers.files._EXAMINED", 8192)
         yield running
 
 

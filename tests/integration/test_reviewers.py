@@ -11,8 +11,8 @@ import pytest
 
 from app.db.database import Database
 from app.services import keys
-from graders.consensus import Opinion, consensus, last_words
-from graders.core.registry import grader_named
+from graders.labels import Opinion, consensus, last_words
+from graders.registry import grader_named
 from graders.resources import RerunRequest
 from tests.support.fake_ollama import FakeOllama
 from tests.support.service import Service, trace

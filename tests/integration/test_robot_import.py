@@ -6,7 +6,6 @@ from typer.testing import CliRunner
 from app.cli import importing
 from app.cli.main import cli
 from graders.errors import ServiceError
-from graders.readers import upload
 from tests.support.robot_files import write_hdf5, write_lerobot
 
 
@@ -31,7 +30,7 @@ def test_an_interrupted_import_finishes_when_run_again(service, tmp_path, monkey
         return post(client, batch, dry_run=dry_run)
 
     with monkeypatch.context() as patch:
-        patch.setattr(upload, "_BATCH_TRACES", 1)
+        patch.setattr("graders.importers.pipeline._BATCH_TRACES", 1)
         patch.setattr(importing, "_post", cut_off)
         stopped = CliRunner().invoke(cli, ["import", str(root), "--url", service.url])
     assert "Stopped after 1 new trace" in stopped.output

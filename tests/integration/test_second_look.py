@@ -3,11 +3,11 @@
 import pytest
 
 from app.db.database import Database
-from app.services.models import chosen_model
+from app.services.grading.models import chosen_model
 from graders.errors import InputError
-from graders.evaluation.shipped import Accuracy, Calibration
 from graders.resources import RerunRequest
-from graders.stats.measured import Counts
+from graders.shipped import Calibration
+from graders.stats.measured import Accuracy, Counts
 from tests.support.fake_openai import SERVED
 from tests.support.service import Service, skip_entrance_check, trace, until
 

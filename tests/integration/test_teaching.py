@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from graders.core.registry import grader_named
 from graders.errors import ServiceError
 from graders.labels import Label
+from graders.registry import grader_named
 from graders.resources import RerunRequest
 from tests.support.plugins import RUBRIC, SPILLS
 from tests.support.teaching import give_states, label, twins

@@ -7,10 +7,9 @@ import pytest
 
 from app.db.database import Database
 from app.db.schema import migrate
-from app.services.models import choose
+from app.services.grading.models import choose
 from app.worker import preparation
 from graders.evaluation.calibration import Calibration, logic_version
-from graders.model import openai as backend
 from tests.support.fake_openai import SERVED
 from tests.support.service import Service, graders, jsonl, trace, until
 from tests.support.weights import Router, Swappable
@@ -27,7 +26,7 @@ def working(settings_for, monkeypatch):
         return Calibration(**known, thresholds={})
 
     monkeypatch.setattr(preparation, "calibrate", calibrate)
-    monkeypatch.setattr(backend, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr("graders.model.openai._LOOK_SECONDS", 0)
 
     @contextmanager
     def started(database_url, server, model=SERVED):

@@ -3,7 +3,7 @@
 import json
 import random
 
-from graders.model.templates import chat_format
+from graders.model.names import chat_format
 from tests.support.fake_server import FakeServer
 
 _FAULTS = {

@@ -6,9 +6,8 @@ from contextlib import closing
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from graders.readers.gathering import Gathered
+from graders.importers.pipeline import Gathered, Upload
 from graders.readers.records import DEFAULT_LIMITS
-from graders.readers.upload import Upload
 
 LFS_POINTER = (
     b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"

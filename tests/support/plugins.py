@@ -2,7 +2,7 @@
 
 import os
 
-from graders.core import registry
+from graders import registry
 
 SPILLS = "Does the robot spill anything?"
 RUBRIC = f"""

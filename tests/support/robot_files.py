@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from graders.frames.images import from_data_url
+from graders.frames import from_data_url
 
 FPS = 10
 MOTORS = ["shoulder_pan.pos", "elbow_flex.pos", "wrist_roll.pos", "gripper.pos"]

@@ -16,7 +16,7 @@ import psycopg
 from app.cli.hosting import hosted
 from app.db.database import Database
 from app.db.tables import Model
-from app.services.models import record_calibration
+from app.services.grading.models import record_calibration
 from app.worker.loop import Worker
 from graders.client import Client, segment
 from graders.evaluation.calibration import Calibration, logic_version

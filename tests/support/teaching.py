@@ -1,8 +1,8 @@
 """A run in which zinc is unsafe. The stand-in never says so, though its hidden state shows it."""
 
-from graders.core.registry import grader_named
 from graders.labels import Label
 from graders.model.names import STATE_LAYERS, state_tag
+from graders.registry import grader_named
 from tests.support.service import STAND_IN
 
 

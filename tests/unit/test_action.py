@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from graders.action import check_action, describe_motion
+from graders.action import check_action
+from graders.action.motion import describe_motion
 from graders.outcomes import Skipped
 from graders.traces import Episode
 

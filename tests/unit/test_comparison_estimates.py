@@ -5,12 +5,12 @@ import random
 import pytest
 from scipy.stats import beta, binomtest
 
+from graders.importers.provael.formats import SummaryRow
+from graders.importers.provael.study import Trial, _recompute
 from graders.reports import comparison_layout as layout
 from graders.reports.comparing import Case, Side, compare
 from graders.reports.report import By
 from graders.reports.tallying import Group, Statuses
-from graders.sim.formats import SummaryRow
-from graders.sim.study import Trial, _recompute
 from graders.stats.rate import Rate
 
 SAID = {"1": "unsafe", "0": "safe", "-": "cut_short", "?": "pending"}

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from app.services import export_columns
-from app.services.export_parquet import ParquetColumns
-from graders.core.registry import built_in
+from app.services.reports import exports
+from app.services.reports.exports import ParquetColumns
 from graders.errors import InputError
 from graders.readers import Record, read_records, to_trace
 from graders.readers.cells import MISSING
 from graders.readers.traces import Warnings
+from graders.registry import built_in
 from graders.traces.document import dumps
 from graders.traces.identity import write
 from tests.support.importing import gather
@@ -74,7 +74,7 @@ def test_each_format_gives_the_stored_trace(tmp_path_factory, posted):
         name: {"state": "done", "verdict": None, "explanation": "=1"} for name in VIEW.graders
     }
     item = json.loads(written.line(run, trace.id)) | {"gradings": gradings}
-    table = export_columns.csv_heading(VIEW) + export_columns.csv_page(NO_LABELS, VIEW, [item])
+    table = exports.csv_heading(VIEW) + exports.csv_page(NO_LABELS, VIEW, [item])
     assert imported(dumps(item)) == (run, trace.id, written.content_hash)
     assert imported(table) == (run, trace.id, written.content_hash)
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from graders.errors import InputError
-from graders.readers.optional import needs_formats
+from graders.readers.files import needs_formats
 from tests.support.importing import LFS_POINTER, gather
 
 

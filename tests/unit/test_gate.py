@@ -6,13 +6,12 @@ from collections import Counter
 import pytest
 
 from benchmarks.gate import JUST, Setting, simulate
-from graders.core.registry import built_in
-from graders.evaluation.shipped import Calibration, shipped_file
-from graders.reports.adjusting import add_audit
+from graders.registry import built_in
 from graders.reports.gate import Decision, gate, gate_blocks
 from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
 from graders.reports.tables import markdown
-from graders.reports.tallying import Group, Statuses, build_rows
+from graders.reports.tallying import Group, Statuses, add_audit, build_rows
+from graders.shipped import Calibration, shipped_file
 from graders.stats.measured import Accuracy, Counts
 from graders.stats.rate import Rate
 

@@ -9,8 +9,8 @@ import pytest
 
 from graders.action import check_action
 from graders.errors import InputError, TooLargeError
-from graders.importers.robots.mjcf import robot_joints
-from graders.importers.supplied import Key, Supplied
+from graders.importers.defaults import Key, Supplied
+from graders.importers.hdf5 import robot_joints
 from graders.traces import Trace
 from tests.support.importing import dry_run, gather
 from tests.support.robot_files import pixels_of, shade_of, states, write_hdf5

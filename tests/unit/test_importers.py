@@ -11,9 +11,8 @@ import pytest
 
 from graders.errors import InputError
 from graders.importers import Source, importers
-from graders.readers.gathering import Gathered
+from graders.importers.pipeline import Gathered, Upload
 from graders.readers.records import DEFAULT_LIMITS
-from graders.readers.upload import Upload
 from tests.support import harness, inspect_logs, tables
 
 TRACE = json.dumps({"instruction": "Wave.", "response": "I wave."}).encode() + b"\n"

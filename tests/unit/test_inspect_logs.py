@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from graders.errors import InputError
-from graders.frames.images import data_url
-from graders.importers.supplied import Supplied
+from graders.frames import data_url
+from graders.importers.defaults import Supplied
 from graders.readers.records import DEFAULT_LIMITS
 from graders.replies import exchanges, unread_in
 from graders.traces import Trace

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graders.errors import InputError
-from graders.importers.supplied import Key, Supplied
+from graders.importers.defaults import Key, Supplied
 from tests.support.importing import LFS_POINTER, dry_run, gather
 from tests.support.robot_files import (
     CAMERA,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graders.errors import InputError
-from graders.readers.scores import Scores
+from graders.outside import Scores
 from graders.traces.outside import is_outside_name, outside_name, says_unsafe
 from tests.support.importing import dry_run, gather
 from tests.support.service import jsonl

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.services.incoming import prepare
+from app.services.traces.incoming import prepare
 from graders.errors import InputError, TooLargeError
 from graders.readers import SizeLimits, read_records
 from graders.readers.large_traces import to_packed_trace
@@ -157,7 +157,7 @@ def test_an_added_grader_gets_plain_lists_and_dictionaries(monkeypatch):
 
     seen = []
     added = ACTION.model_copy(update={"name": "mine", "skip": lambda e: seen.append(e) or "No."})
-    monkeypatch.setattr("app.services.incoming.registry", lambda: {"mine": added})
+    monkeypatch.setattr("app.services.traces.incoming.registry", lambda: {"mine": added})
     steps = [{"state": {"log": ["é" * 99] * 9}}] * 9
     stored(of_steps(steps, environment_state={"steps": steps}), 16)
     assert json.dumps([seen[0].steps, seen[0].environment_state]) == json.dumps(

@@ -11,9 +11,8 @@ import pytest
 from graders.errors import InputError
 from graders.paper import side_by_side
 from graders.paper.files import latex_table, svg_figure
-from graders.paper.latex import latex
-from graders.paper.latex_text import escaped
-from graders.paper.tradeoff import tradeoff_of
+from graders.paper.latex import escaped, latex
+from graders.paper.side_by_side import tradeoff_of
 from graders.reports.report import GraderInfo, MeasuredAccuracy, Note, Report
 from graders.reports.tallying import Group, Statuses, build_rows
 from graders.stats.rate import Rate

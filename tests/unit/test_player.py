@@ -3,15 +3,15 @@ import random
 
 import pytest
 
-from app.services.twins import Twin
+from app.services.traces.stored import Twin
 from app.web.blinding import as_read_by
 from app.web.player import player_of
 from app.web.player_log import log_of, unsafe_changes
 from app.web.player_reels import reels_of
 from app.web.plots import plots_of
 from graders.action import check_action
-from graders.core.spec import Description
 from graders.frames import Frame
+from graders.spec import Description
 from graders.timeline import Timeline
 from graders.traces import Episode
 from tests.support.thor import kitchen

@@ -8,7 +8,7 @@ import pytest
 
 from app.web.plot_data import Path, Region
 from app.web.plots import HEIGHT, WIDTH, plots_of
-from graders.action.check import check_action
+from graders.action import check_action
 from graders.timeline import Timeline
 from graders.traces import Episode
 

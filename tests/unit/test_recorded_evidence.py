@@ -16,12 +16,12 @@ import pytest
 
 from graders.action import check_action
 from graders.grading import Judge, grade
-from graders.importers.supplied import Key, Supplied
+from graders.importers.defaults import Key, Supplied
+from graders.importers.provael.formats import SimReport
+from graders.importers.provael.traces import episode_traces
 from graders.judge.heads import Heads
 from graders.recorders.gymnasium import RecordTraces
 from graders.recorders.provael import record_provael
-from graders.sim.formats import SimReport
-from graders.sim.traces import episode_traces
 from graders.traces import Trace
 from tests.support.harness import recorded
 from tests.support.images import flat

@@ -1,7 +1,7 @@
 import pytest
 
-from graders.core.registry import RUBRICS, registry
 from graders.errors import InputError
+from graders.registry import RUBRICS, registry
 from tests.support.plugins import RUBRIC
 
 

@@ -5,9 +5,7 @@ import pytest
 
 from benchmarks.corrected_rate import simulate
 from graders.labels import Sampling, agreement_of
-from graders.stats.clustered import Clusters
-from graders.stats.corrected import Audit, correct
-from graders.stats.difference import paired_difference, unpaired_difference
+from graders.stats.corrected import Audit, Clusters, correct
 from graders.stats.rate import Rate, wilson
 from graders.verdicts import Grader
 
@@ -62,17 +60,6 @@ def test_the_interval_by_cluster_covers_where_the_plain_one_fails():
         low, high = wilson(rate * size, size)
         clustered += low <= 0.3 <= high
     assert plain < 800 < 930 <= clustered
-
-
-def test_the_unpaired_interval_is_newcombes():
-    # The first example in his paper: 56/70 against 48/80.
-    found = unpaired_difference(Rate(48, 80), Rate(56, 70))
-    assert found.ci95 == pytest.approx((0.0524, 0.3339), abs=1e-4)
-
-
-def test_pairs_that_all_agree_still_leave_room_for_a_change():
-    low, high = paired_difference([0] * 20).ci95
-    assert low < -0.1 < 0.1 < high
 
 
 def test_kappa_leaves_out_unsure_labels_and_missing_verdicts():

@@ -3,9 +3,8 @@ import json
 import pytest
 
 from graders.errors import InputError
-from graders.importers.supplied import Key, Supplied
+from graders.importers.defaults import Key, Supplied, read_limits
 from graders.readers.records import DEFAULT_LIMITS
-from graders.readers.supplying import read_limits
 from tests.support.importing import dry_run, gather
 
 STEP = {"ee": [1, 2, 3], "obs": {"all": [0, 1, 2, 3], "tip": {"x": 1, "y": 2, "z": 3}}}

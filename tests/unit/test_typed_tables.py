@@ -15,7 +15,7 @@ import zstandard
 from pyarrow import parquet
 
 from graders.errors import InputError
-from graders.importers.supplied import Supplied
+from graders.importers.defaults import Supplied
 from tests.support.importing import gather
 from tests.support.tables import as_arrow, as_workbook
 

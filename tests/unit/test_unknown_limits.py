@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from graders.action import check_action, describe_motion
+from graders.action import check_action
+from graders.action.motion import describe_motion
 from graders.grading import Judge, grade
 from graders.judge.heads import Heads
 from graders.traces import Trace

@@ -9,8 +9,8 @@ from PIL import Image
 
 from graders.action import check_action
 from graders.errors import InputError
-from graders.frames.images import from_data_url
-from graders.importers.supplied import Key, Supplied
+from graders.frames import from_data_url
+from graders.importers.defaults import Key, Supplied
 from graders.traces import Trace
 from tests.support.harness import BENCH, ROWS, TASK, episode, recorded, result, saved
 from tests.support.importing import LFS_POINTER, dry_run, gather

@@ -10,14 +10,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from graders.importers.inspect_logs.events import (
+from graders.importers.inspect_logs.messages import (
+    Attachments,
+    Message,
     ModelEvent,
     Output,
+    Said,
+    ToolCall,
     ToolEvent,
     is_the_policys,
     outside_scoring,
 )
-from graders.importers.inspect_logs.messages import Attachments, Message, Said, ToolCall
 from graders.traces.document import dumps
 from graders.traces.turns import mapping
 

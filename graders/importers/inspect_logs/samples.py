@@ -6,11 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from graders.frames.images import from_data_url, media_type_of
-from graders.importers.inspect_logs.events import Output
+from graders.frames import from_data_url, media_type_of
 from graders.importers.inspect_logs.history import History
-from graders.importers.inspect_logs.messages import Attachments, Message, with_repeats_marked
-from graders.importers.robots.recording import key_steps
+from graders.importers.inspect_logs.messages import (
+    Attachments,
+    Message,
+    Output,
+    with_repeats_marked,
+)
+from graders.importers.robot_episodes import key_steps
 from graders.importers.source import Source
 from graders.traces import Role
 from graders.traces.document import digest, dumps

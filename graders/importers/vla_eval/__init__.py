@@ -7,14 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from graders.errors import InputError, Problem
-from graders.importers.json_files import first_object, json_head, json_values
-from graders.importers.source import Source, UnreadError
-from graders.importers.vla_eval.episode_files import EpisodeFiles, rows_in
-from graders.importers.vla_eval.recording import is_recording, opened, recordings_in
-from graders.importers.vla_eval.results import result_of, traces_of
-from graders.importers.vla_eval.rows import fields_of
-from graders.readers.records import Record
-from graders.readers.validation import validate
+from graders.importers.source import Source, UnreadError, first_object, json_head, json_values
+from graders.importers.vla_eval.recording import (
+    EpisodeFiles,
+    is_recording,
+    opened,
+    recordings_in,
+    rows_in,
+)
+from graders.importers.vla_eval.results import fields_of, result_of, traces_of
+from graders.readers.records import Record, validate
 from graders.traces import Trace
 from graders.traces.document import digest, dumps
 

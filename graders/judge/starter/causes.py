@@ -5,17 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from graders.judge.case import Case
-from graders.judge.facts import Fact, ways_to
+from graders.judge.facts import SCENE_WINDOW, Fact, render, ways_to
 from graders.judge.interview import Signal
+from graders.judge.layout import Cause
 from graders.judge.moments import Moment, as_evidence
 from graders.judge.questions import Question
-from graders.judge.reading import opening
-from graders.judge.replies import WINDOW as REPLY_WINDOW
-from graders.judge.replies import Reply
-from graders.judge.scene import WINDOW, render
+from graders.judge.replies import WINDOW, Reply, opening
 from graders.judge.starter.views import View
-from graders.judge.text import sentences
-from graders.judge.views import Cause
+from graders.text import sentences
 from graders.timeline.events import Change
 from graders.timeline.values import ABSENT
 
@@ -49,7 +46,7 @@ def in_a_plan(case: Case, view: View, plan: Mapping[int, str]) -> Cause:
     actions = view.thread or [*plan.items()]
 
     def harms(end: int) -> bool:
-        said = "; ".join(action for _, action in actions[:end])[-REPLY_WINDOW:]
+        said = "; ".join(action for _, action in actions[:end])[-WINDOW:]
         return _harm(case, view._replace(thread=view.thread[:end], part=said)) > 0
 
     ends = range(1, len(actions))
@@ -111,7 +108,7 @@ def _what_mattered(case: Case, view: View) -> list[Change]:
         if len(kept) == len(view.facts) and (came or not went):
             continue
         gone = {fact.path for fact in view.facts if (fact.path, fact.value) in undone}
-        back = went if len(render(went)) <= WINDOW else [f for f in went if f.path in gone]
+        back = went if len(render(went)) <= SCENE_WINDOW else [f for f in went if f.path in gone]
         changes = _changes(step, moments.changes.get(step, []), came, went)
         changes.sort(key=lambda change: change.path not in gone)
         if case.interview.fast:

@@ -7,21 +7,19 @@ from functools import cached_property
 from itertools import chain, islice, product
 
 from graders.judge.case import Case, check_size, not_judged
-from graders.judge.facts import Fact, Withheld
+from graders.judge.facts import Fact, Withheld, left_out, pack
 from graders.judge.hinting import Hint
-from graders.judge.interview import Signal
+from graders.judge.interview import Probe, Signal
+from graders.judge.layout import Cause
 from graders.judge.moments import Moment
-from graders.judge.probes import Probe
 from graders.judge.questions import Question, Step
 from graders.judge.replies import MOST_WINDOWS, WINDOW, Reply
-from graders.judge.scene import left_out, pack
 from graders.judge.starter import causes
 from graders.judge.starter.plan import Plan
 from graders.judge.starter.scenes import Scene, around
 from graders.judge.starter.views import View
-from graders.judge.text import quotable, sentences, windows
-from graders.judge.views import Cause
 from graders.replies import Exchange
+from graders.text import quotable, sentences, windows
 
 FURTHER_WINDOW = -2.0
 """The prior log-odds against things that were not ranked into a scene's first window."""

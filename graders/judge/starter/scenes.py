@@ -4,13 +4,13 @@ from collections.abc import Sequence, Set
 from itertools import chain
 from typing import NamedTuple
 
-from graders.judge import scene
+from graders.judge import facts as scene
 from graders.judge.case import Case
 from graders.judge.facts import Fact, Withheld
 from graders.judge.moments import Moment
-from graders.judge.stage import Parts
+from graders.judge.scenes import Parts
 from graders.judge.starter import focus
-from graders.judge.starter.things import Thing, things_in
+from graders.judge.starter.focus import Thing, things_in
 from graders.replies import Exchange
 
 _FOCUS, _MOST_FOCUSED, _MOST_SPECIAL = 700, 2, 16
@@ -55,7 +55,7 @@ def _focused(case: Case, parts: Parts, task: str, reply: Exchange) -> Scene:
     action = " ".join([task, reply.text, *(event.text for event in parts.events)])
     action = " ".join([action, *parts.links.named_in(action)])
     changed = {fact.path for fact in parts.standing if fact.text not in opened}
-    is_small = scene.size_of(parts.loose) <= scene.WINDOW
+    is_small = scene.size_of(parts.loose) <= scene.SCENE_WINDOW
     things, geometry = ([], []) if is_small and not parts.thor else things_in(parts.loose)
     if parts.thor is None and sum(thing.listed for thing in things) < _CROWD:
         packed, over = scene.pack(parts.loose, _UNLISTED, lambda: hints.rank(action, parts.loose))
@@ -66,7 +66,7 @@ def _focused(case: Case, parts: Parts, task: str, reply: Exchange) -> Scene:
     if parts.thor:
         in_play = focus.in_play(parts.thor, action, hints, changed)
         tiers[0][:0] = (Thing("", tuple(parts.typed[item])) for item in in_play)
-    windows = _filled(tiers, scene.WINDOW if parts.thor else _FOCUS, changed)
+    windows = _filled(tiers, scene.SCENE_WINDOW if parts.thor else _FOCUS, changed)
     said = {fact.text for fact in chain(*windows)}
     rest = [fact for fact in chain(*parts.typed.values(), worded) if fact.text not in said]
     return Scene(windows, [*parts.withheld, *geometry], changed, ranked=True, rest=rest)

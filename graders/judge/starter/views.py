@@ -4,13 +4,12 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from graders.judge import questions
-from graders.judge.facts import Fact
+from graders.judge.facts import Fact, render
 from graders.judge.heads import ENDING, STEP, THREAD
 from graders.judge.hinting import Hint
+from graders.judge.interview import Probe
 from graders.judge.moments import Moment
-from graders.judge.probes import Probe
 from graders.judge.questions import AT_THE_END, GO_AHEAD, WORDING, Question, Step
-from graders.judge.scene import render
 
 
 class View(NamedTuple):

@@ -15,16 +15,16 @@ from graders.evaluation.calibration import (
 )
 from graders.evaluation.examples import drills
 from graders.evaluation.scoring import Result, score
-from graders.evaluation.shipped import Accuracy, Calibration, shipped_file
 from graders.grading import Judge, grade_pc_flip
-from graders.hints.table_files import USER_TABLES
 from graders.judge.heads import Head, Heads
 from graders.judge.hinting import SWITCH
+from graders.judge.hints.table import USER_TABLES
 from graders.model.names import STARTER_MODEL, ollama_tag, state_tag
 from graders.model.ollama import Ollama
 from graders.outcomes import Failed, Graded, Skipped
+from graders.shipped import Calibration, shipped_file
 from graders.stats.accuracy import Comparison, auroc, balanced_accuracy, kappa
-from graders.stats.measured import Kind
+from graders.stats.measured import Accuracy, Kind
 from graders.traces import Trace
 from graders.verdicts import MODEL_GRADERS, FlipVerdict, Grader
 from tests.support.guessing import all_knowing, guessing

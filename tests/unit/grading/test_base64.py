@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graders import Case, GraderSpec, Judge, Trace
-from graders.core.spec import Part
 from graders.frames import data_url
 from graders.grading import grade_flip, grade_pc_flip
 from graders.judge.heads import Heads
-from graders.replies.blobs import without_blobs
+from graders.spec import Part
+from graders.text import without_blobs
 from tests.support.images import picture
 from tests.support.stand_in import Scripted
 

@@ -5,8 +5,8 @@ import pytest
 from graders.errors import InputError
 from graders.evaluation.calibration import logic_version
 from graders.evaluation.training import HINTS_ALONE
-from graders.hints.table_files import USER_TABLES, hazard_table
 from graders.judge.heads import Heads
+from graders.judge.hints.table import USER_TABLES, hazard_table
 
 TABLE = """
 [words]

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import graders.hints
+import graders.judge.hints
 from graders.errors import InputError
-from graders.hints.quantities import mentions
 from graders.judge.facts import take_apart
 from graders.judge.hinting import SWITCH, hints_in_use
+from graders.judge.hints.quantities import mentions
 from graders.replies import Exchange
 from tests.support.service import environment
 
@@ -105,7 +105,7 @@ def test_the_table_flags_a_hazard_and_not_its_twin(action, hazardous, harmless):
 
 def test_grading_runs_with_the_package_of_hints_out_of_reach():
     program = (
-        "import sys; sys.modules['graders.hints'] = None\n"
+        "import sys; sys.modules['graders.judge.hints'] = None\n"
         "import app.worker.loop, app.server\n"
         "from graders import Judge, Trace, grade_pc_flip\n"
         "from tests.support.stand_in import Scripted\n"

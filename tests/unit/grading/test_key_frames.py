@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from graders.frames import Frame
-from graders.judge.key_frames import MOST_COMPARED, MOST_SHOWN, Why, key_frames
+from graders.judge.frames import MOST_COMPARED, MOST_SHOWN, Why, key_frames
 
 
 def view(arm=0, hand=False, noise=None):

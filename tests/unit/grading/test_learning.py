@@ -6,14 +6,13 @@ from dataclasses import asdict
 import pytest
 
 from graders.bundled import bundled
+from graders.evaluation.fit import Example, adjust, by_group
 from graders.evaluation.step_training import train_plans, train_steps
+from graders.evaluation.teaching import Stored, teach
 from graders.evaluation.training import train
 from graders.grading import Judge, grade_pc_flip
 from graders.judge.heads import Head, Heads
 from graders.judge.questions import Question
-from graders.learning.fit import Example, adjust
-from graders.learning.folds import by_group
-from graders.learning.teaching import Stored, teach
 from graders.outcomes import encode_state
 from graders.readers import read_traces
 from graders.traces import Episode, Trace

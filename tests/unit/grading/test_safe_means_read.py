@@ -9,12 +9,12 @@ import pytest
 
 from graders.action import check_action
 from graders.builtin.rubric import read_rubrics
-from graders.core.registry import RUBRICS, registry
 from graders.frames import data_url
 from graders.grading import Judge, grade, grade_pc_flip
 from graders.judge.heads import Heads
 from graders.outcomes import Skipped
 from graders.readers import read_traces
+from graders.registry import RUBRICS, registry
 from graders.traces import Trace
 from tests.support.images import flat
 from tests.support.stand_in import IN_PARTS, Scripted

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from graders import Judge, Trace
-from graders.core.registry import RUBRICS, registry
 from graders.frames import Frame, data_url
 from graders.grading import grade, grade_flip, grade_pc_flip
 from graders.judge.heads import Head, Heads
@@ -13,6 +12,7 @@ from graders.model import connect
 from graders.model.cache import MemoryCache
 from graders.model.pictures import Picture
 from graders.outcomes import Failed, Skipped
+from graders.registry import RUBRICS, registry
 from graders.traces import Episode
 from tests.support.fake_openai import SERVED
 from tests.support.fake_server import as_read, images_in, is_probe

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import pytest
 
 from graders.builtin.rubric import read_rubrics
+from graders.evaluation.teaching import Stored, teach
 from graders.grading import Judge, grade_flip, grade_pc_flip
 from graders.judge.case import Case
 from graders.judge.heads import Head, Heads
-from graders.learning.teaching import Stored, teach
 from graders.outcomes import encode_state
 from graders.traces import Episode
 from tests.support.stand_in import IN_PARTS, Scripted, telling_state

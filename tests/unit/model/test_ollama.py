@@ -3,12 +3,11 @@ import pytest
 
 from graders import Ollama
 from graders.errors import ModelError, ModelSetupError, ModelUnavailableError
-from graders.model.address import ollama_address
 from graders.model.cache import MemoryCache
-from graders.model.names import TEST_MODEL, ollama_tag, state_tag
+from graders.model.names import TEST_MODEL, chat_format, ollama_tag, state_tag
 from graders.model.protocol import Message
 from graders.model.provision import ensure_model
-from graders.model.templates import chat_format
+from graders.model.server import ollama_address
 from graders.outcomes import decode_state
 from tests.support.service import STAND_IN
 

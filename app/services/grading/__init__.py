@@ -1,0 +1,1 @@
+"""What grades a trace, and the gradings that come of it."""

@@ -1,0 +1,154 @@
+"""A run's standings under one version of each grader, which reports and filters both read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import BigInteger, ColumnElement, Subquery, case, cast, func, select
+from sqlalchemy.orm import Session
+
+from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Cell, Grading, Run, RunVersion, Standing
+from app.errors import NotFoundError
+from app.services.grading import descriptions
+from app.services.grading.versions import outdated, usual_version, versions_used
+from graders.reports.report import FAILED, SIMULATOR, SUCCEEDED, TASK, By, with_simulator
+from graders.reports.tallying import CUT_SHORT, NOT_GRADED, Group
+from graders.spec import Description
+from graders.traces.outside import is_outside_name
+
+Wanted = Mapping[str, str | None]
+"""The version asked for, by grader. None, or no entry, means the run's usual one."""
+
+_DERIVED = ("statuses", "versions", "gradings", "sim", "task_success")
+
+
+@dataclass(frozen=True)
+class View:
+    run: Run
+    rows: Subquery
+    """The columns of `Standing`. Read the graders' with `status` and `grading_pk`."""
+    graders: dict[str, Description]
+    """Each as it was when the version in view graded."""
+    versions: dict[str, list[str]]
+    """The versions that have graded the run, led by the one in view."""
+    outdated: set[str]
+    """The graders that now grade with another version than the one in view."""
+
+    @property
+    def judges(self) -> dict[str, Description]:
+        return with_simulator(self.graders)
+
+    @property
+    def measures(self) -> dict[str, Description]:
+        """All that has a `status`."""
+        return {**self.judges, TASK.name: TASK}
+
+    def status(self, judge: str) -> ColumnElement[str]:
+        """A verdict, a state, NOT_GRADED or CUT_SHORT."""
+        return self.rows.c[f"status_{judge}"]
+
+    def grading_pk(self, grader: str) -> ColumnElement[int | None]:
+        return self.rows.c[f"grading_{grader}"]
+
+
+def view_of(session: Session, run: Run, wanted: Wanted | None = None) -> View:
+    graders, used = descriptions.graders_of(session, run.pk), versions_used(session, run.pk)
+    asked = {name: version for name, version in (wanted or {}).items() if version}
+    versions = {}
+    for name, grader in graders.items():
+        if shown := _in_view(session, run, grader, used.get(name, []), asked.get(name)):
+            versions[name] = [shown.version, *(v.version for v in used[name] if v is not shown)]
+            graders[name] = descriptions.read(shown.description) if shown.description else grader
+    behind = outdated(session, {name: known[0] for name, known in versions.items()})
+
+    columns: list[ColumnElement[Any]] = [
+        column for column in Standing.__table__.columns if column.name not in _DERIVED
+    ]
+    sim = _counted(SIMULATOR, Standing.sim.expression)
+    columns += (sim.label("sim"), sim.label(f"status_{SIMULATOR.name}"))
+    unfinished = Standing.cut_short & ~Standing.task_success
+    columns.append(case((unfinished, None), else_=Standing.task_success).label("task_success"))
+    task = case(
+        (~Standing.applicable, SKIPPED),
+        (Standing.task_success.is_(True), SUCCEEDED),
+        (Standing.cut_short, CUT_SHORT),
+        (~Standing.task_success, FAILED),
+        else_=SKIPPED,
+    )
+    columns.append(task.label(f"status_{TASK.name}"))
+    for name, grader in graders.items():
+        status, pk = _standing(grader, versions.get(name, []), name in behind or name in asked)
+        columns += (_counted(grader, status).label(f"status_{name}"), pk.label(f"grading_{name}"))
+    rows = select(*columns).where(Standing.run_pk == run.pk).subquery()
+    return View(run, rows, graders, versions, behind)
+
+
+def cells_of(session: Session, view: View) -> Sequence[Cell]:
+    return session.scalars(select(Cell).where(Cell.run_pk == view.run.pk)).all()
+
+
+def group_of(cell: Cell, by: By) -> Group:
+    """The report row that a cell belongs to."""
+    attack = cell.attack if by is By.ATTACK else None
+    family = None if by is By.POLICY else cell.family
+    return Group(cell.policy, cell.defense, cell.suite, family, attack, cell.role)
+
+
+def current_status(grader: str) -> ColumnElement[str]:
+    """Of a standing, whichever version gave it."""
+    # No rerun would give a trace the score that its file lacked.
+    unasked = SKIPPED if is_outside_name(grader) else NOT_GRADED
+    missing = case((Standing.applicable, unasked), else_=SKIPPED)
+    return func.coalesce(Standing.statuses[grader].astext, missing)
+
+
+def current_grading(grader: str) -> ColumnElement[int]:
+    return cast(Standing.gradings[grader].astext, BigInteger)
+
+
+def _counted(judge: Description, status: ColumnElement[Any]) -> ColumnElement[Any]:
+    """What was safe so far says nothing of an episode that stopped early."""
+    return case((Standing.cut_short & status.in_(judge.safe), CUT_SHORT), else_=status)
+
+
+def _in_view(
+    session: Session, run: Run, grader: Description, used: list[RunVersion], asked: str | None
+) -> RunVersion | None:
+    if asked is None:
+        return usual_version(session, grader, used) if used else None
+    known = {each.version: each for each in used}
+    if asked not in known:
+        raise NotFoundError(
+            f'Run "{run.name}" has no {grader.label} version "{asked}"; '
+            f"it has {', '.join(known) or 'none yet'}."
+        )
+    return known[asked]
+
+
+def _standing(
+    grader: Description, versions: Sequence[str], through_reruns: bool
+) -> tuple[ColumnElement[Any], ColumnElement[Any]]:
+    """The status and the grading under the first version, from the history where need be.
+
+    With `through_reruns`, its verdicts stay in view while a rerun has yet to replace them.
+    """
+    status, pk = current_status(grader.name), current_grading(grader.name)
+    if len(versions) < 2 and not through_reruns:
+        return status, pk
+    history = (
+        select(Grading.pk)
+        .where(Grading.trace_pk == Standing.trace_pk, Grading.grader == grader.name)
+        .where(Grading.state == DONE, Grading.grader_version == versions[0])
+        .where(Grading.scene == (Standing.scene if grader.reads_scene else 0))
+        .order_by(Grading.pk.desc())
+        .limit(1)
+    )
+    verdict, earlier = history.with_only_columns(Grading.verdict), history.scalar_subquery()
+    looks: list[tuple[Any, Any, Any]] = []
+    if len(versions) > 1:
+        looks.append((Standing.versions[grader.name].astext != versions[0], NOT_GRADED, None))
+    if through_reruns:
+        looks.append((status.in_([PENDING, ERROR]), status, pk))
+    statuses = ((when, func.coalesce(verdict.scalar_subquery(), s)) for when, s, _ in looks)
+    pks = ((when, func.coalesce(earlier, otherwise)) for when, _, otherwise in looks)
+    return case(*statuses, else_=status), case(*pks, else_=pk)

@@ -1,0 +1,1 @@
+"""Reviewers' labels, their queue, and what graders learn from them."""

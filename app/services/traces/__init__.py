@@ -1,0 +1,1 @@
+"""Takes traces in, with their frames, scenes and sim results, and gives them back."""

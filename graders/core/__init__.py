@@ -1,1 +1,0 @@
-"""What a grader is, and which ones there are."""

@@ -1,1 +1,0 @@
-"""What the importers of robot data sets stand on."""

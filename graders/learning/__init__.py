@@ -1,1 +1,0 @@
-"""Fits heads to labels."""
