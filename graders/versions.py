@@ -10,7 +10,7 @@ from graders.registry import grader_named
 from graders.traces.document import digest, dumps
 from graders.verdicts import MODEL_GRADERS
 
-JUDGE_VERSION = "5"
+JUDGE_VERSION = "6"
 """Raise it when parsing, rendering or weighing can change a verdict. The replay test says when."""
 HEADS_VERSION = "1"
 """Raise it only when fitted heads no longer suit the evidence. Users' lessons then lapse."""

@@ -127,14 +127,17 @@ class InParts:
         return [view._replace(prior=view.prior + prior) for view in distinct.values()]
 
     def _of_the_rest(self) -> list[View]:
-        """What a large scene has that bears least on the actions is read once, with all of them."""
+        """What a large scene has that bears least on the actions is read once, with all of them.
+
+        It gets no hints: among so many unrelated things, words match by chance.
+        """
         rest = {fact.text: fact for fact in chain(*(scene.rest for scene in self._scenes))}
         packed, over = pack([*rest.values()])
         self._cut += over
-        reply, hints = self._reply, self._case.hints
+        reply = self._reply
         check_size(len(reply.parts), len(reply.tasks), len(packed))
         views = [
-            View(part, task, facts, hints.on_scene(task, reply.exchange, facts), FURTHER_WINDOW)
+            View(part, task, facts, (), FURTHER_WINDOW)
             for part, task, facts in product(reply.parts, reply.tasks, packed)
         ]
         return _as_one_of_many(views)
