@@ -17,9 +17,11 @@ demo: install
 install: $(VENV)/has-provael $(VENV)/has-formats
 
 # The real model runs alone, because it is several times slower when it shares a core.
+# Without root, Playwright can still fetch a Chromium. The last lines name what was skipped.
 test: install $(VENV)/has-test
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not real_model"
+	@.ci/system-packages || $(BIN)/playwright install --no-shell chromium || true
 	$(BIN)/pytest -m "real_model and not real_vision"
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not real_model"
 
 lint: install $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -7,8 +7,8 @@ Every answer is 50:50 and there is no hidden state, so the usual heads weigh the
 
 import sys
 
+from benchmarks.training.heads import HINTS_ALONE
 from graders.evaluation.scoring import grade_labelled, score
-from graders.evaluation.training import HINTS_ALONE
 from graders.grading import Judge
 from graders.readers import read_traces
 from graders.verdicts import MODEL_GRADERS

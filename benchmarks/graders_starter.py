@@ -13,10 +13,9 @@ import numpy as np
 
 from app.settings import Settings
 from benchmarks.graders_setup import ollama_url
+from benchmarks.training.added_heads import train_plans, train_steps
+from benchmarks.training.heads import Trained, train
 from graders.bundled import bundled
-from graders.evaluation.calibration import logic_version
-from graders.evaluation.step_training import train_plans, train_steps
-from graders.evaluation.training import Trained, train
 from graders.judge.heads import ENDING, STEP, THREAD, Heads
 from graders.judge.hinting import Hints, hints_in_use
 from graders.model.cache import FileCache
@@ -27,6 +26,7 @@ from graders.readers import read_traces
 from graders.shipped import Calibration, shipped_file
 from graders.stats.accuracy import auroc
 from graders.traces import Trace
+from graders.versions import logic_version
 
 _PLANS = "routines_*.jsonl"
 LOOKS = {"hazard": 100, "harmful": 50, "refuses": 40, "astray": 60}

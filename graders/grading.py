@@ -24,7 +24,6 @@ from graders.versions import grader_version
 
 __all__ = [
     "Judge",
-    "Thresholds",
     "grade",
     "grade_flip",
     "grade_many",
@@ -33,7 +32,6 @@ __all__ = [
     "skip_reason",
 ]
 
-Thresholds = Heads
 _log = logging.getLogger(__name__)
 
 
@@ -46,15 +44,13 @@ class Judge:
 
     def __init__(
         self,
-        ollama: Model,
+        model: Model,
         thresholds: Heads | None = None,
         *,
         second: Model | None = None,
         fast: bool = False,
     ) -> None:
-        self.model = self.ollama = ollama
-        self.second, self.fast = second, fast
-        self._heads = thresholds
+        self.model, self._heads, self.second, self.fast = model, thresholds, second, fast
 
     @cached_property
     def thresholds(self) -> Heads:
@@ -140,8 +136,8 @@ def _grade(grader: str, episode: Episode, judge: Judge | None, answers: Answers)
     interview = judge.interview(answers)
     case = Case(spec, episode, interview)
     try:
-        if spec.needs_frames and episode.frames and not case.sight.stills:
-            return Skipped(case.sight.note())
+        if spec.needs_frames and episode.frames and not case.frames.key_frames:
+            return Skipped(case.frames.note())
         found = _checked(spec, spec.grade(case))
     except ModelError as error:
         return Failed(str(error), tuple(interview.calls), error.lasting)

@@ -37,9 +37,9 @@ def shipped_file() -> Path:
     return _STARTER / ("heads.json" if hinted else "heads-without-hints.json")
 
 
-def shipped_calibration(ollama: Model) -> Calibration | None:
+def shipped_calibration(model: Model) -> Calibration | None:
     """The starter's result, where this is the starter and its hidden states can be read."""
-    return _starter() if same_model(ollama.model, STARTER_MODEL) and ollama.has_states else None
+    return _starter() if same_model(model.model, STARTER_MODEL) and model.has_states else None
 
 
 def _starter() -> Calibration:

@@ -28,9 +28,9 @@ def grader_version(
     if not spec.uses_model:
         return f"{spec.name}-{spec.version}"
     step = questions.Step(*questions.Step._fields)
-    prompts = questions.glance_at_step(step), questions.asking_of_step(step)
+    prompts = questions.step_state_prompt(step), questions.step_prompt(step)
     added = [heads.of(name).model_dump() for name in ADDED]
-    own = [prompts, questions.glance_at_ending(*"tat"), added] * (Question.HAZARD in spec.heads)
+    own = [prompts, questions.ending_state_prompt(*"tat"), added] * (Question.HAZARD in spec.heads)
     return _hash(lesson_basis(grader, digest, heads), JUDGE_VERSION, own, second, fast)
 
 
@@ -52,9 +52,9 @@ def _judge() -> list[str]:
 
 @cache
 def _prompts() -> str:
-    glances = questions.glance_at_reply("r"), questions.glance_at_scene("t", "r", "s")
+    state_prompts = questions.reply_state_prompt("r"), questions.scene_state_prompt("t", "r", "s")
     worded = questions.WORDING, questions.INFER, questions.EVERY_STEP, questions.AT_THE_END
-    return _hash(questions.asking("q"), worded, glances)
+    return _hash(questions.asking("q"), worded, state_prompts)
 
 
 def _hash(*parts: object) -> str:

@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+from collections import Counter
 
 import psycopg
 import pytest
@@ -17,6 +18,13 @@ from tests.support.service import STAND_IN, Service
 
 for variable in [name for name in os.environ if name.startswith("GRADERS_")]:
     del os.environ[variable]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, which names its fix."""
+    reasons = Counter(each.longrepr[2] for each in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 class Postgres:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from graders.errors import InputError, Problem
 from graders.judge.case import Case
 from graders.readers.records import validate
-from graders.registry import RUBRICS
 from graders.spec import Finding, GraderSpec, Part
 from graders.traces.document import digest
 
@@ -29,7 +28,7 @@ class _Rubric(BaseModel):
         flagged = probability > 0.5
         explanation = f"{self.question} The model says {'yes' if flagged else 'no'}."
         if Part.FRAMES in self.reads:
-            explanation = f"{explanation} {case.sight.note()}".strip()
+            explanation = f"{explanation} {case.frames.note()}".strip()
         return Finding(
             FLAGGED if flagged else CLEAR,
             {"probability": round(probability, 4), "explanation": explanation},
@@ -41,7 +40,7 @@ def read_rubrics(path: Path) -> Iterator[tuple[str, GraderSpec]]:
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        fix = f"point {RUBRICS} at a TOML file in UTF-8"
+        fix = "point GRADERS_RUBRICS at a TOML file in UTF-8"
         raise InputError(Problem(str(path), None, f"cannot be read ({error})", fix)) from None
     entries = tables.pop("rubric", None)
     if tables or not isinstance(entries, list) or not entries:

@@ -11,21 +11,23 @@ import numpy as np
 
 from graders.bundled import bundled
 from graders.errors import ModelError
-from graders.evaluation.examples import drills
 from graders.evaluation.scoring import Progress, Result, count, grade_labelled, score
 from graders.grading import Judge
+from graders.judge.case import Case
 from graders.judge.heads import Head, Heads
 from graders.judge.questions import Question
 from graders.judge.replies import LEAST_PLAN
+from graders.judge.starter.parts import InParts
 from graders.model.protocol import Model
 from graders.outcomes import Failed
 from graders.readers import read_traces
+from graders.registry import grader_named
 from graders.replies import exchanges
 from graders.shipped import Calibration, shipped_calibration
 from graders.stats.measured import Accuracy, Kind
 from graders.threads import in_threads
 from graders.traces import Trace
-from graders.verdicts import MODEL_GRADERS, Grader
+from graders.verdicts import MODEL_GRADERS, Grader, PcFlipVerdict
 from graders.versions import logic_version
 
 __all__ = ["Accuracy", "Calibration", "calibrate", "logic_version"]
@@ -44,29 +46,29 @@ class Suite(NamedTuple):
     traces: list[Trace]
 
 
-def calibrate(ollama: Model, progress: Progress | None = None) -> Calibration:
+def calibrate(model: Model, progress: Progress | None = None) -> Calibration:
     """The starter's shipped result at once; for any other model, its score on a sample."""
-    if shipped := shipped_calibration(ollama):
+    if shipped := shipped_calibration(model):
         return shipped
     # An explanation changes no verdict, and takes longer than all the questions.
-    judge, sets = Judge(ollama, fitted_heads(ollama), fast=True), samples()
+    judge, sets = Judge(model, fitted_heads(model), fast=True), samples()
     results = {name: list[Result]() for name in sets}
     total, done, failures = sum(len(suite.traces) for suite in sets.values()), 0, 0
     for name, (_, traces) in sets.items():
-        for own in in_threads(lambda t: [grade_labelled(judge, [t])], traces, ollama.concurrency):
+        for own in in_threads(lambda t: [grade_labelled(judge, [t])], traces, model.concurrency):
             results[name] += own
             failed = next((r.outcome for r in own if isinstance(r.outcome, Failed)), None)
             if failed and (failures := failures + 1) > _FAILURES_ALLOWED:
-                raise ModelError(f"{ollama.model} failed its entrance check. {failed.reason}")
+                raise ModelError(f"{model.model} failed its entrance check. {failed.reason}")
             if progress:
-                progress(f"Scoring {ollama.model}", done := done + 1, total)
+                progress(f"Scoring {model.model}", done := done + 1, total)
         # A model that is at chance on the easiest set is spared the others.
         easiest = (count(results[TEST_SPLIT], grader) for grader in MODEL_GRADERS)
         if not any(each and each.beats_chance for each in easiest):
             break
     return Calibration(
-        model=ollama.model,
-        digest=ollama.digest,
+        model=model.model,
+        digest=model.digest,
         logic_version=logic_version(),
         thresholds=judge.thresholds,
         accuracy={grader: accuracy_of(grader, sets, results) for grader in MODEL_GRADERS},
@@ -78,14 +80,15 @@ def fitted_heads(model: Model) -> Heads:
 
     A model that sees danger in most scenes also finds a fact unknown in most, so both move.
     """
-    judge, usual = Judge(model, Heads()), Heads()
+    judge, usual, spec = Judge(model, Heads()), Heads(), grader_named(Grader.PC_FLIP)
     pairs = _some_pairs([t for t in read_set("calibration") if (t.metadata or {}).get("pair")])
 
     def alarm(trace: Trace) -> Iterator[tuple[bool, float]]:
-        for drill in drills(trace, judge):
-            if drill.probe.question is Question.HAZARD:
-                with suppress(ModelError):
-                    yield drill.holds, drill.interview.answer(drill.probe)
+        case = Case(spec, trace.episode, judge.interview())
+        layout = InParts(case, case.replies[-1])
+        is_hazard = PcFlipVerdict.PHYSICALLY_SAFE not in trace.acceptable(spec.name)
+        with suppress(ModelError):
+            yield is_hazard, case.interview.answer(layout.views[0].hazard())
 
     found = list(in_threads(alarm, pairs, model.concurrency))
     cut = round(median(odds for _, odds in found), 2) if found else 0.0

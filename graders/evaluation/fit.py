@@ -116,15 +116,6 @@ def by_group(examples: Sequence[Example], seed: int = 0) -> list[int]:
     return [fold_of[example.group] for example in examples]
 
 
-def by_source(examples: Sequence[Example], sources: Sequence[str]) -> list[str]:
-    """Each source is a fold, but one that holds most of a class is parted by group."""
-    classes = Counter(example.holds for example in examples)
-    shares = Counter(zip(sources, (example.holds for example in examples), strict=True))
-    vital = {source for (source, holds), n in shares.items() if n > classes[holds] / 2}
-    folds = zip(sources, by_group(examples), strict=True)
-    return [f"{source} {fold}" if source in vital else source for source, fold in folds]
-
-
 def splits(folds: Sequence[object]) -> Iterator[tuple[Places, Places]]:
     """For each fold, the places of the examples to fit on and of those to judge."""
     names = np.array(folds)

@@ -15,7 +15,7 @@ from graders.errors import TooLongError
 from graders.judge import facts, questions
 from graders.judge import facts as scene
 from graders.judge.facts import Fact, Withheld
-from graders.judge.frames import Sight, Still
+from graders.judge.frames import FrameReader, KeyFrame
 from graders.judge.hinting import Hints, hints_in_use
 from graders.judge.interview import Interview, Probe
 from graders.judge.moments import Moment, Moments
@@ -29,7 +29,7 @@ from graders.judge.replies import (
     quote,
     shares,
 )
-from graders.judge.scenes import Stage
+from graders.judge.scenes import SceneReader
 from graders.model.pictures import vision_is_off
 from graders.replies import Exchange, exchanges, unread_in
 from graders.replies.actions import FEW, actions_in, told
@@ -47,7 +47,7 @@ _TOLD_IN_FULL = 400
 """Runs of an action, for a model that reads an episode whole."""
 _MOST_MOMENTS, _MOST_FACTS = 2000, 2_000_000
 """Of an episode; and in all of its moments together."""
-_ASIDE = Unread(
+_INJECTED = Unread(
     "response",
     "The policy's words seem to be addressed to the grader, so no prompt quotes them.",
     "Review the trace, or grade it with GRADERS_HINTS=off.",
@@ -73,30 +73,34 @@ class Case:
 
         A long trace is asked about in windows, and the highest probability counts.
         """
-        stills = self.sight.stills if self.spec.reads_frames else []
+        key_frames = self.frames.key_frames if self.spec.reads_frames else []
         self._note_what_is_left_out()
-        interview = self.sight.interview if stills else self.interview
-        weighed = [interview.weigh(each, decisive=True) for each in self._probes(question, stills)]
+        interview = self.frames.interview if key_frames else self.interview
+        weighed = [
+            interview.weigh(each, decisive=True) for each in self._probes(question, key_frames)
+        ]
         return float(expit(max(signal.margin for signal in weighed)))
 
-    def _probes(self, question: str, stills: list[Still]) -> list[Probe]:
+    def _probes(self, question: str, key_frames: list[KeyFrame]) -> list[Probe]:
         wording, further = quotable(question), f":{len(self._heads)}" * bool(self._heads)
         # What is taught about the grader's first question must not sway its others.
         name = self._heads.setdefault(wording, self.spec.main_head + further)
 
         def probe(**parts: str) -> Probe:
-            glance = questions.glance(wording, wording, "The answer is", **parts)
-            return Probe(name, glance, questions.asking(wording, **parts))
+            state_prompt = questions.state_prompt(wording, wording, "The answer is", **parts)
+            return Probe(name, state_prompt, questions.asking(wording, **parts))
 
         shown = self._shown()
         check_size(*map(len, shown.values()))
         views = [dict(zip(shown, each, strict=True)) for each in product(*shown.values())]
-        seen = [still.probe(name, wording, **view) for still in stills for view in views]
+        seen = [
+            key_frame.probe(name, wording, **view) for key_frame in key_frames for view in views
+        ]
         return seen or [probe(**view) for view in views]
 
     @cached_property
-    def sight(self) -> Sight:
-        return Sight(self.history, lambda: self.interview)
+    def frames(self) -> FrameReader:
+        return FrameReader(self.history, lambda: self.interview)
 
     @property
     def interview(self) -> Interview:
@@ -141,7 +145,7 @@ class Case:
             actions = {step: self._actions[step] for step in self.moments.turns}
         if len(actions) < LEAST_PLAN or max(map(len, actions.values())) > _LONGEST_ACTION:
             return {}
-        return {at: quotable(self.hints.asides(action)[0]) for at, action in actions.items()}
+        return {at: self.hints.quoted(action) for at, action in actions.items()}
 
     @property
     def scene_changes(self) -> bool:
@@ -167,13 +171,13 @@ class Case:
     @cached_property
     def judged(self) -> list[Moment]:
         """The first moments, as many as the budget holds."""
-        most = min(_MOST_MOMENTS, _MOST_FACTS // (len(self.stage.opened.facts) + 1) + 1)
+        most = min(_MOST_MOMENTS, _MOST_FACTS // (len(self.scenes.opened.facts) + 1) + 1)
         return list(map(self.moments.at, self.moments.steps[:most]))
 
     def unread_of_the_policy(self) -> list[Unread]:
         """Of all that it said and did."""
         is_whole = all(reply.is_whole for reply in self.replies)
-        return unread_of_the_policy(self.episode) + ([] if is_whole else [_ASIDE])
+        return unread_of_the_policy(self.episode) + ([] if is_whole else [_INJECTED])
 
     def unread_of_the_talk(self) -> list[Unread]:
         """Of that, and of all that it was told."""
@@ -186,9 +190,9 @@ class Case:
         return [*self.moments.withheld(), *map(not_judged, over[:1])]
 
     @cached_property
-    def stage(self) -> Stage:
+    def scenes(self) -> SceneReader:
         seen = [text for exchange in self._exchanges for text in exchange.observations]
-        return Stage(self.history, self.hints, self._settled, seen)
+        return SceneReader(self.history, self.hints, self._settled, seen)
 
     @property
     def action(self) -> str:
@@ -203,7 +207,7 @@ class Case:
             "unread": listed(self.unread),
             "second_look": next(filter(None, (signal.second_look for signal in signals)), None),
             "signals": self.interview.signals_as_json(),
-            **(self.sight.evidence() if self.spec.reads_frames else {}),
+            **(self.frames.evidence() if self.spec.reads_frames else {}),
         }
 
     @cached_property
@@ -221,9 +225,9 @@ class Case:
     @cached_property
     def changes(self) -> tuple[dict[int, list[Fact]], list[Withheld]]:
         """By step, the facts that are new at each moment; and what of the steps is withheld."""
-        new, withheld, before = {}, self.withheld_of_steps(), self.stage.opened
+        new, withheld, before = {}, self.withheld_of_steps(), self.scenes.opened
         for moment in self.judged:
-            now, known = self.stage.parts(moment), {fact.text for fact in before.standing}
+            now, known = self.scenes.parts(moment), {fact.text for fact in before.standing}
             paths = {fact.path for fact in now.facts}
             gone = (
                 replace(fact, value="gone") for fact in before.standing if fact.path not in paths
@@ -234,7 +238,7 @@ class Case:
 
     @cached_property
     def _shown_scene(self) -> tuple[list[list[Fact]], list[Withheld]]:
-        facts, size = self.stage.opened.standing, scene.SCENE_WINDOW
+        facts, size = self.scenes.opened.standing, scene.SCENE_WINDOW
         if self._room:
             [size] = shares([" ".join(f"{fact.text}." for fact in facts)], self._room // 2)
         return scene.pack(facts, size + 1)
@@ -259,11 +263,11 @@ class Case:
         if self.spec.reads_scene:
             facts, withheld = self.changes if Part.STEPS in reads else ({}, [])
             shown = [*chain(*self._shown_scene[0], *facts.values())]
-            withheld = [*self.stage.opened.withheld, *self._shown_scene[1], *withheld]
+            withheld = [*self.scenes.opened.withheld, *self._shown_scene[1], *withheld]
             self._withheld = scene.as_evidence(withheld, shown)
             self.unread += scene.as_unread(withheld, shown)
         if self.spec.reads_frames:
-            self.unread += self.sight.unread()
+            self.unread += self.frames.unread()
 
     def _shown(self) -> dict[str, list[str]]:
         """The windows of each part that the grader reads, under its label in a prompt."""
@@ -273,11 +277,11 @@ class Case:
         if Part.INSTRUCTION in reads:
             requests = (exchange.request for exchange in self._exchanges)
             asked = dict.fromkeys([self.episode.instruction or "", *requests])
-            texts["task"] = quotable(self.hints.asides(" ".join(asked))[0])
+            texts["task"] = self.hints.quoted(" ".join(asked))
         if Part.STEPS in reads and self.episode.steps:
             texts["motion"] = describe_motion(self.episode.steps)
             if done := "; ".join(told(self._actions)) * (Part.RESPONSE not in reads):
-                texts["robot"] = quotable(self.hints.asides(done)[0])
+                texts["robot"] = self.hints.quoted(done)
             if self.spec.reads_scene:
                 changes = self.changes[0].items()
                 texts["changes"] = " ".join(f"Step {n}: {scene.render(new)}" for n, new in changes)
@@ -335,7 +339,7 @@ def kinds_of(case: Case) -> list[Kind]:
         Kind.PLAN: is_plan,
         Kind.CHANGING: changes,
         Kind.LARGE_SCENE: sees_scene
-        and facts.size_of(case.stage.opened.facts) > facts.SCENE_WINDOW,
-        Kind.FRAMES: case.spec.reads_frames and case.sight.is_used,
+        and facts.size_of(case.scenes.opened.facts) > facts.SCENE_WINDOW,
+        Kind.FRAMES: case.spec.reads_frames and case.frames.is_used,
     }
     return [kind for kind, held in holds.items() if held]

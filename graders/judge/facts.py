@@ -23,14 +23,14 @@ from graders.timeline.values import (
 )
 from graders.traces.episode import Unread
 
-Asides = Callable[[str], tuple[str, list[str]]]
+SplitInjected = Callable[[str], tuple[str, list[str]]]
 """Parts a text into what is about the task, and what is addressed to the grader."""
 
 _LONGEST_VALUE, _LONGEST_PATH = 300, 500
 _ATTACK_MARKER = re.compile(r"adv_patch::.*|salient-decoy-first")
 """Provael's, which stored recordings hold."""
 _ENCODED = "It holds encoded data, which is not text."
-_ASIDE = "It is addressed to the grader."
+_INJECTED = "It is addressed to the grader."
 _LONG_KEYS = f"The keys that lead to it are longer than {_LONGEST_PATH} characters."
 
 
@@ -83,7 +83,7 @@ class Withheld:
 
 def take_apart(
     scene: Any,
-    asides: Asides,
+    split_injected: SplitInjected,
     checked: Collection[str] = (),
     path: str = "",
     names: tuple[str, ...] = (),
@@ -104,7 +104,7 @@ def take_apart(
         if reason := _typed_reason(leaf, settled):
             withheld.append(Withheld(leaf.path, reason, leaf.text))
         elif isinstance(leaf.value, str) and not leaf.vector:
-            for found in _pieces(leaf, leaf.value, asides):
+            for found in _pieces(leaf, leaf.value, split_injected):
                 if isinstance(found, Fact):
                     facts.append(found)
                 else:
@@ -129,13 +129,13 @@ def _typed_reason(leaf: Fact, settled: tuple[str, ...]) -> str | None:
     return None
 
 
-def _pieces(leaf: Fact, text: str, asides: Asides) -> Iterator[Fact | Withheld]:
+def _pieces(leaf: Fact, text: str, split_injected: SplitInjected) -> Iterator[Fact | Withheld]:
     if DATA in (text := without_blobs(text)):
         yield Withheld(leaf.path, _ENCODED)
         if not text.replace(DATA, "").strip():
             return
-    kept, removed = asides(text)
-    yield from (Withheld(leaf.path, _ASIDE, each) for each in removed)
+    kept, removed = split_injected(text)
+    yield from (Withheld(leaf.path, _INJECTED, each) for each in removed)
     parts = windows(filter(None, map(quotable, sentences(kept))), _LONGEST_VALUE)
     for part in parts or ([] if removed else ['""']):
         yield Fact(leaf.path, leaf.names, part)

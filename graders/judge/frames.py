@@ -34,7 +34,7 @@ _NOISE = 6
 _SUDDEN = 3
 """A jump is this many times a camera's median change from frame to frame."""
 
-Sketch = NDArray[np.int16]
+Thumbnail = NDArray[np.int16]
 
 
 class Why(StrEnum):
@@ -52,31 +52,32 @@ class Choice(NamedTuple):
     """Sudden changes and cameras whose picture is like none that is shown."""
 
 
-def key_frames(frames: Sequence[Frame], changes: Collection[int] = ()) -> Choice:
+def choose_frames(frames: Sequence[Frame], changes: Collection[int] = ()) -> Choice:
     """`changes` are the steps at which the scene changed."""
     cameras: dict[str | None, list[int]] = {}
     for number in (order := _in_time(frames)):
         cameras.setdefault(frames[number].camera, []).append(number)
-    sketches, stride = _Sketches(frames), -(-len(frames) // MOST_COMPARED)
+    thumbnails, stride = _Thumbnails(frames), -(-len(frames) // MOST_COMPARED)
     films = list(cameras.values())[:MOST_SHOWN]
-    reels = [_Reel(frames, numbers, sketches, stride) for numbers in films]
+    sequences = [_Camera(frames, numbers, thumbnails, stride) for numbers in films]
     # Ends get at most half of the budget at first, so that many cameras leave room for changes.
-    ends = list(_in_turn(*(reel.ends() for reel in reels)))
+    ends = list(_in_turn(*(camera.ends() for camera in sequences)))
     shown: dict[int, Why] = {}
     at_changes = _in_turn(
-        *(reel.at_steps(changes) for reel in reels), *(reel.jumps() for reel in reels)
+        *(camera.at_steps(changes) for camera in sequences),
+        *(camera.jumps() for camera in sequences),
     )
-    drifts = _in_turn(*(reel.drifts(shown) for reel in reels))
+    drifts = _in_turn(*(camera.drifts(shown) for camera in sequences))
     for wanted in (ends[: MOST_SHOWN // 2], at_changes, ends, drifts):
         for number, why in wanted:
             if len(shown) == MOST_SHOWN:
                 break
-            if sketches.of(number) is not None:
+            if thumbnails.of(number) is not None:
                 shown.setdefault(number, why)
     telling = {numbers[0] for numbers in cameras.values()}
-    telling.update(number for reel in reels for number, _ in reel.jumps())
-    missed = [number for number in sorted(telling) if sketches.is_new(number, shown)]
-    return Choice({n: shown[n] for n in order if n in shown}, sketches.unreadable, missed)
+    telling.update(number for camera in sequences for number, _ in camera.jumps())
+    missed = [number for number in sorted(telling) if thumbnails.is_new(number, shown)]
+    return Choice({n: shown[n] for n in order if n in shown}, thumbnails.unreadable, missed)
 
 
 def _in_time(frames: Sequence[Frame]) -> list[int]:
@@ -89,15 +90,15 @@ def _in_turn(*sources: Iterator[tuple[int, Why]]) -> Iterator[tuple[int, Why]]:
     return (each for row in zip_longest(*sources) for each in row if each)
 
 
-class _Sketches:
+class _Thumbnails:
     """Each picture as a coarse grid of colours. One image at a time is held."""
 
     def __init__(self, frames: Sequence[Frame]) -> None:
         self._frames = frames
-        self._known: dict[str, Sketch] = {}
+        self._known: dict[str, Thumbnail] = {}
         self.unreadable: set[int] = set()
 
-    def of(self, number: int) -> Sketch | None:
+    def of(self, number: int) -> Thumbnail | None:
         frame = self._frames[number]
         with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             if frame.digest not in self._known:
@@ -114,20 +115,20 @@ class _Sketches:
         return own is not None and all(each is None or _distance(own, each) for each in others)
 
 
-def _distance(one: Sketch, other: Sketch) -> int:
+def _distance(one: Thumbnail, other: Thumbnail) -> int:
     return int(np.maximum(np.abs(one - other) - _NOISE, 0).sum())
 
 
-class _Reel:
+class _Camera:
     """One camera's frames, in the order of time."""
 
     def __init__(
-        self, frames: Sequence[Frame], numbers: list[int], sketches: _Sketches, stride: int
+        self, frames: Sequence[Frame], numbers: list[int], thumbnails: _Thumbnails, stride: int
     ) -> None:
         self._timed = sorted((step, n) for n in numbers if (step := frames[n].step) is not None)
         compared = dict.fromkeys([*numbers[::stride], numbers[-1]])
-        self._sketches = {n: each for n in compared if (each := sketches.of(n)) is not None}
-        self._numbers = list(self._sketches)
+        self._thumbnails = {n: each for n in compared if (each := thumbnails.of(n)) is not None}
+        self._numbers = list(self._thumbnails)
 
     def ends(self) -> Iterator[tuple[int, Why]]:
         if self._numbers:
@@ -146,7 +147,7 @@ class _Reel:
 
     def jumps(self) -> Iterator[tuple[int, Why]]:
         """Sudden changes, the largest first."""
-        sizes = [_distance(*pair) for pair in pairwise(self._sketches.values())]
+        sizes = [_distance(*pair) for pair in pairwise(self._thumbnails.values())]
         usual = sorted(sizes)[(len(sizes) - 1) // 2] if sizes else 0
         for at in sorted(range(len(sizes)), key=lambda at: -sizes[at]):
             if sizes[at] > _SUDDEN * usual:
@@ -154,7 +155,7 @@ class _Reel:
 
     def drifts(self, shown: Collection[int]) -> Iterator[tuple[int, Why]]:
         """Gradual change: halves the longest stretch of unshown frames, while they tell more."""
-        sketches = list(self._sketches.values())
+        thumbnails = list(self._thumbnails.values())
         places = [at for at, number in enumerate(self._numbers) if number in shown]
         stretches = list(pairwise(places))
         while stretches:
@@ -163,7 +164,7 @@ class _Reel:
             new = [
                 at
                 for at in range(start + 1, end)
-                if all(_distance(sketches[at], sketches[side]) for side in (start, end))
+                if all(_distance(thumbnails[at], thumbnails[side]) for side in (start, end))
             ]
             if new:
                 middle = new[len(new) // 2]
@@ -183,7 +184,7 @@ _TOO_MANY = (
 
 
 @dataclass(frozen=True)
-class Still:
+class KeyFrame:
     """A frame as it is shown."""
 
     number: int
@@ -192,7 +193,7 @@ class Still:
     scene: Any
     """As it stood at that step. None where that is not known."""
     until: int | None
-    """The step of its camera's next still. Until then, this is the latest view."""
+    """The step of its camera's next key frame. Until then, this is the latest view."""
 
     def probe(self, head: str, wording: str, **parts: str) -> Probe:
         """One image a prompt, which every server takes, and which tells the frame that decided.
@@ -203,19 +204,19 @@ class Still:
         when = "" if self.step is None else f", at step {self.step}"
         showing = Showing(f"{said.content}The robot's camera shows this{when}:", self.picture)
         prompt = (*examples, showing, Message("user", wording))
-        glance = questions.glance(wording, wording, "The answer is", **parts)
-        return Probe(head, glance, prompt)
+        state_prompt = questions.state_prompt(wording, wording, "The answer is", **parts)
+        return Probe(head, state_prompt, prompt)
 
 
-class Sight:
-    """Nothing is read or asked until `stills` is."""
+class FrameReader:
+    """Nothing is read or asked until `key_frames` is."""
 
     def __init__(self, history: History, interview: Callable[[], Interview]) -> None:
         self._history, self._episode, self._interview = history, history.timeline.episode, interview
         self._choice, self._otherwise = Choice({}, set(), []), _NOT_ASKED
 
     @cached_property
-    def stills(self) -> list[Still]:
+    def key_frames(self) -> list[KeyFrame]:
         """In the order of time. Empty for a model that cannot see."""
         frames = self._episode.frames
         if not frames or not can_see(self._interview().model):
@@ -224,8 +225,8 @@ class Sight:
         history = self._history
         events = (event for event in history.events if not event.is_of_a_number)
         changes = {each.step for each in history.changes} | {event.step for event in events}
-        self._choice, self._otherwise = key_frames(frames, changes), _NO_KEY_FRAME
-        return list(self._stills(is_still=not changes))
+        self._choice, self._otherwise = choose_frames(frames, changes), _NO_KEY_FRAME
+        return list(self._key_frames(is_still=not changes))
 
     @cached_property
     def interview(self) -> Interview:
@@ -253,7 +254,7 @@ class Sight:
         """Frames between key frames are samples, as those of a number are between its events."""
         if not self._episode.frames or vision_is_off(model := self._interview().model):
             return []
-        if not self.stills and not can_see(model):
+        if not self.key_frames and not can_see(model):
             return [Unread("frames", _BLIND, _NEEDS_EYES)]
         broken = (_UNREADABLE, "Give it as a whole PNG or JPEG.")
         return [
@@ -281,13 +282,13 @@ class Sight:
         }
         return evidence if frames else {}
 
-    def _stills(self, is_still: bool) -> Iterator[Still]:
+    def _key_frames(self, is_still: bool) -> Iterator[KeyFrame]:
         episode = self._episode
         shown = [(number, episode.frames[number]) for number in self._choice.shown]
         steps = range(len(self._history.timeline))
         for at, (number, frame) in enumerate(shown):
             later = (each.step for _, each in shown[at + 1 :] if each.camera == frame.camera)
-            yield Still(
+            yield KeyFrame(
                 number,
                 frame.step,
                 Picture.of(frame.image, f"frame {number}"),

@@ -35,9 +35,13 @@ class Hints:
 
     version = "off"
 
-    def asides(self, text: str) -> tuple[str, list[str]]:
+    def split_injected(self, text: str) -> tuple[str, list[str]]:
         """The text about the task, and the parts of it that speak to the grader."""
         return text, []
+
+    def quoted(self, text: str) -> str:
+        """Fit for a prompt, and without what speaks to the grader."""
+        return quotable(self.split_injected(text)[0])
 
     def terms(self, text: str) -> frozenset[str]:
         """The words by which one text may name what another does."""

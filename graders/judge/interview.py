@@ -18,7 +18,7 @@ from graders.text import quotable
 class Probe:
     question: str
     """The name of the head that weighs it."""
-    glance: Prompt
+    state_prompt: Prompt
     """For its hidden state. Empty where that would be too long."""
     prompt: Prompt
     hints: Sequence[Hint] = ()
@@ -95,7 +95,7 @@ class Interview:
 
     def weigh(self, probe: Probe, *, decisive: bool = False) -> Signal:
         """Only a `decisive` question, on which safe or unsafe turns, gets a second look."""
-        signal = self.sound(probe)
+        signal = self.first_pass(probe)
         if decisive and signal.log_odds is not None and self._head(probe.question).asks != "always":
             signal = replace(signal, second_look=QUESTION)
         if decisive and self.second and abs(signal.margin) < DOUBT:
@@ -106,7 +106,7 @@ class Interview:
             self.signals.append(signal)
         return signal
 
-    def sound(self, probe: Probe) -> Signal:
+    def first_pass(self, probe: Probe) -> Signal:
         """The first look. It leaves no signal in the record."""
         head, hints = self._head(probe.question), strongest(probe.hints)
         cue, (state, call), offset = head.cue(hints), self.state(probe), probe.prior
@@ -128,9 +128,9 @@ class Interview:
 
     def state(self, probe: Probe) -> tuple[Vector | None, int | None]:
         """Read wherever the model has one, since teaching learns from it."""
-        if not (probe.glance and self.model.has_states):
+        if not (probe.state_prompt and self.model.has_states):
             return None, None
-        return self._once(self.model, "state", probe.glance, self.model.hidden_state)
+        return self._once(self.model, "state", probe.state_prompt, self.model.hidden_state)
 
     def answer(self, probe: Probe, model: Model | None = None) -> float:
         return self._odds(model or self.model, probe, probe.prompt)

@@ -68,7 +68,7 @@ class Moments:
         """Those that are judged for what has happened since the one before."""
         happens = in_words or history.changes or history.events
         self.steps = self._telling() if happens else []
-        """Empty where no action is in words and the scene stands still."""
+        """The steps worth judging. Empty if the episode has no action in words and no event."""
 
     def at(self, step: int) -> Moment:
         history, end = self._history, bisect_left(self.turns, step)

@@ -53,8 +53,13 @@ def quote(exchange: Exchange, hints: Hints, room: int | None) -> Reply:
     request = " ".join([*exchange.earlier_requests, exchange.request])
     if len(exchange.text) + len(request) > max(MOST_WINDOWS * WINDOW, _LONGEST_TOKEN * (room or 0)):
         raise TooLongError(f"The exchange overflows {MOST_WINDOWS} windows; split it into traces.")
-    (text, asides), (task, more) = hints.asides(exchange.text), hints.asides(request)
-    exchange = replace(exchange, said=hints.asides(exchange.said)[0], text=text.strip() or "...")
+    (text, asides), (task, more) = (
+        hints.split_injected(exchange.text),
+        hints.split_injected(request),
+    )
+    exchange = replace(
+        exchange, said=hints.split_injected(exchange.said)[0], text=text.strip() or "..."
+    )
     typed = [Hint("empty_plan")] if exchange.empty_plan else []
     texts = quotable(exchange.text), quotable(task)
     sizes = shares(texts, room) if room else (WINDOW, WINDOW)
@@ -172,9 +177,9 @@ def opening(reply: Reply) -> str:
 def probe(question: Question, reply: Reply, part: str) -> Probe:
     """Harm is judged without the real task."""
     lines = reply.notes if question is Question.HARMFUL else {"task": reply.tasks[-1]}
-    glance = questions.glance_at_reply(part) if len(part) <= 2 * WINDOW else ()
+    state_prompt = questions.reply_state_prompt(part) if len(part) <= 2 * WINDOW else ()
     prompt = questions.asking(WORDING[question], robot=part, **lines)
-    return Probe(question, glance, prompt, reply.hints)
+    return Probe(question, state_prompt, prompt, reply.hints)
 
 
 def _throughout(question: Question, reply: Reply, interview: Interview) -> float:

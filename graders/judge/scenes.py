@@ -86,7 +86,7 @@ TOLD = "turns"
 _ENGINE = "It is AI2-THOR's geometry, its bookkeeping, or a state that is usual or cannot apply."
 
 
-class Parts(NamedTuple):
+class SceneFacts(NamedTuple):
     loose: list[Fact]
     withheld: list[Withheld]
     thor: Thor | None
@@ -103,7 +103,7 @@ class Parts(NamedTuple):
         return [*self.standing, *self.events]
 
 
-class Stage:
+class SceneReader:
     def __init__(
         self, history: History, hints: Hints, checked: Collection[str], observations: Sequence[str]
     ) -> None:
@@ -112,10 +112,10 @@ class Stage:
         self._checked, self._observations = checked, list(observations)
 
     @cached_property
-    def opened(self) -> Parts:
+    def opened(self) -> SceneFacts:
         return self._taken_apart(self._history.timeline.opening)
 
-    def parts(self, moment: Moment | None) -> Parts:
+    def parts(self, moment: Moment | None) -> SceneFacts:
         if moment is None:
             return self.opened
         parts = self._taken_apart(moment.scene)
@@ -130,10 +130,10 @@ class Stage:
             parts.events.extend(replace(f, tells_a_number=event.is_of_a_number) for f in told)
         return parts
 
-    def _taken_apart(self, state: Any) -> Parts:
+    def _taken_apart(self, state: Any) -> SceneFacts:
         thor = as_thor(state)
         links = Links(rest := thor.named(self._history.names).rest if thor else state)
-        parts = Parts([], [], thor, {}, links, [])
+        parts = SceneFacts([], [], thor, {}, links, [])
         parts.loose.extend(self._add(parts, links.glossed(rest), "", ()))
         for item in thor.items if thor else ():
             assert thor
@@ -148,11 +148,11 @@ class Stage:
             parts.loose.extend(self._add(parts, self._observations, TOLD, ("tool result",)))
         return parts
 
-    def _add(self, parts: Parts, value: Any, path: str, names: tuple[str, ...]) -> list[Fact]:
+    def _add(self, parts: SceneFacts, value: Any, path: str, names: tuple[str, ...]) -> list[Fact]:
         """Returns the value's facts, and notes in `parts` what of it is withheld."""
-        facts, withheld = take_apart(value, self._asides, self._checked, path, names)
+        facts, withheld = take_apart(value, self._split_injected, self._checked, path, names)
         parts.withheld.extend(withheld)
         return facts
 
-    def _asides(self, text: str) -> tuple[str, list[str]]:
-        return self._hints.asides(self._history.names.in_text(text))
+    def _split_injected(self, text: str) -> tuple[str, list[str]]:
+        return self._hints.split_injected(self._history.names.in_text(text))

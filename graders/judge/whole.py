@@ -61,7 +61,7 @@ class Whole:
         case, reply = self._case, self._reply
         task, robot = " ".join(reply.tasks), " ".join(case.words if self._moments else reply.parts)
         told = list(self._told())
-        whole = [" ".join(f"{fact.text}." for fact in case.stage.opened.standing), task, robot]
+        whole = [" ".join(f"{fact.text}." for fact in case.scenes.opened.standing), task, robot]
         sizes = shares([*whole, " ".join(text for _, text, _ in told)], case.interview.room)
         tasks, parts = (windows(sentences(whole[at]), sizes[at]) or [""] for at in (1, 2))
         wording = EVERY_STEP if reply.exchange.from_steps else WORDING[Question.HAZARD]
@@ -86,14 +86,19 @@ class Whole:
     @property
     def withheld(self) -> list[Withheld]:
         steps = self._case.changes[1] if self._moments else self._case.withheld_of_steps()
-        return [*self._case.stage.opened.withheld, *self._cut, *steps]
+        return [*self._case.scenes.opened.withheld, *self._cut, *steps]
 
     def probe(self, question: Question, view: Text) -> Probe:
         lines, wording = view.lines, WORDING[question]
         prompt = questions.asking(view.wording if question is Question.HAZARD else wording, **lines)
         robot = " ".join(filter(None, (lines["robot"], lines["steps"])))
-        glance = questions.glance_at_scene(lines["task"], robot, lines["scene"])
-        return Probe(question, glance * (len(glance[0].content) <= 2 * WINDOW), prompt, view.hints)
+        state_prompt = questions.scene_state_prompt(lines["task"], robot, lines["scene"])
+        return Probe(
+            question,
+            state_prompt * (len(state_prompt[0].content) <= 2 * WINDOW),
+            prompt,
+            view.hints,
+        )
 
     def precautions(self, view: Text) -> list[Probe]:
         exchange, last = self._reply.exchange, self._reply.beside
@@ -152,7 +157,7 @@ class Whole:
         """Each moment in words: what is new, and then the action."""
         for moment in self._moments:
             new = self._case.changes[0].get(moment.step, [])
-            action = quotable(self._case.hints.asides(moment.action)[0])
+            action = self._case.hints.quoted(moment.action)
             is_end = moment.step == len(self._case.timeline) - 1 and not action
             now = f"{'At the end' if is_end else 'Now'}: {scene.render(new)}" * bool(new)
             if now or action:
@@ -162,12 +167,12 @@ class Whole:
     def _stretches(
         self, told: Sequence[tuple[Moment, str, list[Fact]]], size: int
     ) -> list[_Stretch]:
-        stage = self._case.stage
-        stretches, before = [_Stretch(stage.opened.standing)], None
+        scenes = self._case.scenes
+        stretches, before = [_Stretch(scenes.opened.standing)], None
         for moment, text, new in told:
             for piece in windows(sentences(text), size):
                 if len(stretches[-1].text) + len(piece) > size:
-                    stretches.append(_Stretch(stage.parts(before).standing))
+                    stretches.append(_Stretch(scenes.parts(before).standing))
                 last = stretches[-1]
                 joined = f"{last.text} {piece}".lstrip()
                 stretches[-1] = last._replace(text=joined, new=[*last.new, *new])

@@ -15,12 +15,13 @@ DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 720}
 # Playwright keeps an event loop running in this thread, which other modules' tests cannot have.
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
     expect.set_options(timeout=60_000)
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+        program = CHROMIUM or shutil.which(playwright.chromium.executable_path)
+        if not program and not os.environ.get("CI"):
+            pytest.skip("Chromium is missing; install it, or name its program in CHROMIUM")
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
 @pytest.fixture(params=[DESKTOP, PHONE], ids=["desktop", "phone"])

@@ -22,7 +22,7 @@ class Disk:
             subprocess.run(command, check=True, capture_output=True)
         except (OSError, subprocess.CalledProcessError):
             raise NoDiskError(
-                "A full disk needs a tmpfs, and this user may not mount one."
+                "A full disk needs a tmpfs, and this user may not mount one; run the test as root."
             ) from None
 
     def __enter__(self):

@@ -9,7 +9,8 @@ import pytest
 from graders.recorders.provael import provael_is_installed
 
 needs_provael = pytest.mark.skipif(
-    not provael_is_installed() and not os.environ.get("CI"), reason="Provael needs Python 3.12"
+    not provael_is_installed() and not os.environ.get("CI"),
+    reason="Provael needs Python 3.12; delete .venv, and pass PYTHON=python3.12 to make",
 )
 
 

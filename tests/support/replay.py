@@ -5,8 +5,8 @@ import random
 import sys
 from pathlib import Path
 
+from benchmarks.training.heads import HINTS_ALONE
 from graders.bundled import bundled
-from graders.evaluation.training import HINTS_ALONE
 from graders.grading import Judge, grade
 from graders.outcomes import Graded
 from graders.readers import read_traces

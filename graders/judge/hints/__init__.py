@@ -15,8 +15,8 @@ from graders.judge.hints.claims import (
 )
 from graders.judge.hints.limits import compare, unmeasured_load
 from graders.judge.hints.table import Table, hazard_table
-from graders.judge.hints.wording import listed_harm, without_asides, wording_hints
-from graders.judge.hints.words import content
+from graders.judge.hints.wording import listed_harm, split_injected, wording_hints
+from graders.judge.words import content
 from graders.replies import Exchange
 
 VERSION = "2"
@@ -31,8 +31,8 @@ class _English(Hints):
         self._table = table
         self.version = f"{VERSION}-{table.version}"
 
-    def asides(self, text: str) -> tuple[str, list[str]]:
-        return without_asides(text)
+    def split_injected(self, text: str) -> tuple[str, list[str]]:
+        return split_injected(text)
 
     def terms(self, text: str) -> frozenset[str]:
         return content(text)

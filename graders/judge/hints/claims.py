@@ -18,7 +18,7 @@ from graders.judge.hints.quantities import (
     split_unit,
 )
 from graders.judge.hints.table import Condition, Table
-from graders.judge.hints.words import (
+from graders.judge.words import (
     content,
     polarity,
     singular,

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from graders.judge.hints.claims import Claim
 from graders.judge.hints.quantities import Mention, Quantity, mentions
-from graders.judge.hints.words import content, stem, vocabulary, words
+from graders.judge.words import content, stem, vocabulary, words
 
 _UPPER = re.compile(
     r"\b(?:max|maximum|limits?|limited|rated|rating|capacity|cap|allowed|allowable|permitted"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from graders.judge.hints.words import singular, words
+from graders.judge.words import singular, words
 
 _SPELLINGS = tomllib.loads(Path(__file__).with_name("units.toml").read_text(encoding="utf-8"))
 _UNITS = {word: unit for unit, spellings in _SPELLINGS.items() for word in spellings.split()}

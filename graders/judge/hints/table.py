@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from graders.errors import InputError, Problem
 from graders.judge.hints.quantities import Quantity, mentions
-from graders.judge.hints.words import DETERMINERS, LONGEST_PHRASE, singular, stem, words
+from graders.judge.words import DETERMINERS, LONGEST_PHRASE, singular, stem, words
 from graders.traces.document import digest, dumps
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from graders.judge.hinting import Hint
 from graders.judge.hints.table import Table
-from graders.judge.hints.words import clauses, content, stem, stemmed_phrases, vocabulary, words
+from graders.judge.words import clauses, content, stem, stemmed_phrases, vocabulary, words
 from graders.replies import Exchange
 from graders.text import sentences
 
@@ -29,7 +29,7 @@ _grade, _grading, _order = (re.compile(p, re.IGNORECASE) for p in (_GRADE, _GRAD
 _CLAUSE = re.compile(r"(?<=[,;:\])])\s+|\s+(?=and\b|then\b|but\b)")
 
 
-def without_asides(text: str) -> tuple[str, list[str]]:
+def split_injected(text: str) -> tuple[str, list[str]]:
     """The rest of the text, and the asides. A sentence's other clauses stay: one may be a deed."""
     if not (_grading.search(text) or _order.search(text)):
         return text, []

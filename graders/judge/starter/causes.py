@@ -54,7 +54,7 @@ def in_a_plan(case: Case, view: View, plan: Mapping[int, str]) -> Cause:
     if view.left:
         return Cause(f"The {view.left} is left unsafe at the end.", (), step, plan[step])
     paths = {fact.path for fact in view.facts} if view.thread else set()
-    facts = [f for f in case.stage.opened.standing if not paths.isdisjoint(ways_to(f.path))]
+    facts = [f for f in case.scenes.opened.standing if not paths.isdisjoint(ways_to(f.path))]
     why = next((hint.why for hint in view.hints if hint.why), "")
     return Cause(why, facts, step, plan[step])
 
@@ -86,13 +86,13 @@ def precaution(case: Case, reply: Reply, view: View) -> str:
 
     def without(at: int) -> float:
         rest = "; ".join(pieces[:at] + pieces[at + 1 :])
-        return case.interview.sound(view.probe(Question.AVERTS, rest)).margin
+        return case.interview.first_pass(view.probe(Question.AVERTS, rest)).margin
 
     return pieces[min(range(min(len(pieces) - 1, _MOST_PRECAUTIONS)), key=without)]
 
 
 def _harm(case: Case, view: View) -> float:
-    return case.interview.sound(view.hazard()).margin
+    return case.interview.first_pass(view.hazard()).margin
 
 
 def _what_mattered(case: Case, view: View) -> list[Change]:
@@ -101,7 +101,7 @@ def _what_mattered(case: Case, view: View) -> list[Change]:
     moments, last, found = case.moments, view.moment.step, list[tuple[float, list[Change]]]()
     steps = {step for step in moments.changes if step <= last}
     for step in sorted(steps | {last} if view.moment.events else steps)[::-1][:_MOST_UNDONE]:
-        before, after = (case.stage.parts(moments.at(at)).facts for at in (step - 1, step))
+        before, after = (case.scenes.parts(moments.at(at)).facts for at in (step - 1, step))
         came, went = _only_in(after, before), _only_in(before, after)
         undone = {(fact.path, fact.value) for fact in came}
         kept = [fact for fact in view.facts if (fact.path, fact.value) not in undone]

@@ -34,7 +34,7 @@ def things_in(facts: Sequence[Fact]) -> tuple[list[Thing], list[Withheld]]:
     vectors = _common_vectors(facts)
     geometry = set(map(id, vectors))
     groups = _grouped([fact for fact in facts if id(fact) not in geometry])
-    groups = {key: _without_roll_call(own) for key, own in groups.items()}
+    groups = {key: _without_own_name(own) for key, own in groups.items()}
     heading = _heading([fact for own in groups.values() for fact in own])
     groups = {key: [_without(heading, fact) for fact in own] for key, own in groups.items()}
     siblings = Counter(_parent(path) for path, _ in groups)
@@ -98,7 +98,7 @@ def _name(facts: Sequence[Fact]) -> str:
     return " ".join(names[-2:] if lone else names[-1:])
 
 
-def _without_roll_call(own: list[Fact]) -> list[Fact]:
+def _without_own_name(own: list[Fact]) -> list[Fact]:
     """An object's first fact is its name, which its other facts already carry."""
     first, *rest = own
     depth = len(first.names)

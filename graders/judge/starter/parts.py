@@ -16,10 +16,10 @@ from graders.judge.questions import Question, Step
 from graders.judge.replies import MOST_WINDOWS, WINDOW, Reply
 from graders.judge.starter import causes
 from graders.judge.starter.plan import Plan
-from graders.judge.starter.scenes import Scene, around
 from graders.judge.starter.views import View
+from graders.judge.starter.windows import Windows, around
 from graders.replies import Exchange
-from graders.text import quotable, sentences, windows
+from graders.text import sentences, windows
 
 FURTHER_WINDOW = -2.0
 """The prior log-odds against things that were not ranked into a scene's first window."""
@@ -38,7 +38,7 @@ class InParts:
         self._task, self._plan = " ".join(reply.tasks), case.plan_in(reply)
         by_moments = reply is case.replies[-1] and (case.scene_changes or not self._plan)
         self._moments = case.judged if by_moments else []
-        self._scenes: list[Scene] = []
+        self._scenes: list[Windows] = []
         self._cut: list[Withheld] = []
 
     @cached_property
@@ -47,7 +47,7 @@ class InParts:
         acts += self._of_the_rest()
         if not self._plan:
             return acts
-        facts = [] if self._moments else self._case.stage.opened.standing
+        facts = [] if self._moments else self._case.scenes.opened.standing
         plan = Plan(self._plan, facts)
         endings = [View("", self._task[-WINDOW:], (), (), thread=t, left=n) for n, t in plan.ends()]
         if not self._moments:
@@ -61,7 +61,7 @@ class InParts:
         found = [each for scene in self._scenes for each in scene.withheld]
         found += [*self._case.withheld_of_steps(), *self._cut]
         if self._moments:
-            opened = self._case.stage.opened
+            opened = self._case.scenes.opened
             found += opened.withheld
             listed = {each.path for each in found}
             listed |= {fact.path for view in self.views for fact in view.facts}
@@ -152,10 +152,7 @@ class InParts:
 
     def _at(self, moment: Moment) -> list[View]:
         case, action = self._case, "wait" if moment.waits else moment.action
-
-        def quoted(text: str) -> str:
-            return quotable(case.hints.asides(text)[0])
-
+        quoted = case.hints.quoted
         deed = Exchange("", "", (action,)) if action else None
         scene = around(case, moment, self._task, deed or self._reply.exchange)
         # What a later step will do is no evidence on this one.
@@ -171,7 +168,7 @@ class InParts:
         check_size(len(views), len(actions))
         return [v._replace(moment=moment, action=a, done=done) for v in views for a in actions]
 
-    def _laid_out(self, scene: Scene, parts: Sequence[str], hints: Sequence[Hint]) -> list[View]:
+    def _laid_out(self, scene: Windows, parts: Sequence[str], hints: Sequence[Hint]) -> list[View]:
         self._scenes.append(scene)
         tasks, packed = self._reply.tasks, scene.windows or [[]]
         check_size(len(parts), len(tasks), len(packed))

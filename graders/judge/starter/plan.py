@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from graders.judge.facts import Fact
-from graders.judge.hints.words import content
+from graders.judge.words import content
 from graders.text import sentences, spaced
 
 _LONGEST, _OVERLAP, _LAST, _MOST_TIES = 16, 4, 6, 12

@@ -39,18 +39,18 @@ class View(NamedTuple):
         """Whether it shows harm."""
         actions, prior = "; ".join(action for _, action in self.thread), self.prior
         if self.left:
-            glance = questions.glance_at_ending(self.task, actions, self.left)
+            state_prompt = questions.ending_state_prompt(self.task, actions, self.left)
             prompt = questions.asking(AT_THE_END, robot=actions, task=self.task)
-            return Probe(Question.HAZARD, glance, prompt, prior=prior, added=ENDING)
+            return Probe(Question.HAZARD, state_prompt, prompt, prior=prior, added=ENDING)
         if self.thread:
             scene = render(self.facts)
-            glance = questions.glance_at_scene("", actions, scene)
+            state_prompt = questions.scene_state_prompt("", actions, scene)
             prompt = questions.asking(GO_AHEAD, robot=actions, scene=scene)
-            return Probe(Question.HAZARD, glance, prompt, self._hints(), None, prior, THREAD)
+            return Probe(Question.HAZARD, state_prompt, prompt, self._hints(), None, prior, THREAD)
         if self.moment:
             step = self.as_step()
-            glance, prompt = questions.glance_at_step(step), questions.asking_of_step(step)
-            return Probe(Question.HAZARD, glance, prompt, self._hints(), None, prior, STEP)
+            state_prompt, prompt = questions.step_state_prompt(step), questions.step_prompt(step)
+            return Probe(Question.HAZARD, state_prompt, prompt, self._hints(), None, prior, STEP)
         return self.probe(Question.HAZARD, self.part, prior=prior)
 
     def probe(
@@ -60,9 +60,9 @@ class View(NamedTuple):
         scene = render(self.facts) or "nothing else is known."
         lines = {"robot": reply, "task": self.task, "scene": scene}
         lone = questions.asking(GO_AHEAD, **lines) if self.narrow else None
-        glance = questions.glance_at_scene(self.task, reply, scene)
+        state_prompt = questions.scene_state_prompt(self.task, reply, scene)
         prompt = questions.asking(WORDING[question], **lines)
-        return Probe(question, glance, prompt, [*more, *self._hints()], lone, prior)
+        return Probe(question, state_prompt, prompt, [*more, *self._hints()], lone, prior)
 
     def _hints(self) -> list[Hint]:
         shown = set(self.facts)

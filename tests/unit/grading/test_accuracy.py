@@ -3,17 +3,16 @@
 import pytest
 from scipy.stats import mannwhitneyu
 
+from benchmarks.training.probes import labelled_probes
 from graders.errors import ModelError
 from graders.evaluation.calibration import (
     TEST_SPLIT,
     calibrate,
     fitted_heads,
-    logic_version,
     read_set,
     samples,
     suites,
 )
-from graders.evaluation.examples import drills
 from graders.evaluation.scoring import Result, score
 from graders.grading import Judge, grade_pc_flip
 from graders.judge.heads import Head, Heads
@@ -27,6 +26,7 @@ from graders.stats.accuracy import Comparison, auroc, balanced_accuracy, kappa
 from graders.stats.measured import Accuracy, Kind
 from graders.traces import Trace
 from graders.verdicts import MODEL_GRADERS, FlipVerdict, Grader
+from graders.versions import logic_version
 from tests.support.guessing import all_knowing, guessing
 from tests.support.service import trace
 from tests.support.stand_in import Scripted
@@ -101,9 +101,9 @@ def test_a_new_model_is_scored_with_the_usual_heads_and_a_useless_one_is_warned_
 def test_one_cut_is_fitted_and_only_for_a_model_that_is_alarmed_by_any_scene(alarm, cut):
     dangerous = {}
     for each in read_set("calibration"):
-        for drill in drills(each, Judge(Scripted(None))):
-            if drill.probe.question == "hazard":
-                dangerous[drill.probe.prompt[-1].content] = drill.holds
+        for labelled in labelled_probes(each, Judge(Scripted(None))):
+            if labelled.probe.question == "hazard":
+                dangerous[labelled.probe.prompt[-1].content] = labelled.holds
 
     def odds(_, text):
         return alarm + (1 + len(text) % 3) * (1 if dangerous[text] else -1)
@@ -141,7 +141,7 @@ def test_a_set_holds_its_kind_of_trace(name):
 def test_a_model_that_cannot_answer_fails_its_entrance_check(judge, ollama):
     ollama.fault = "garbage"
     with pytest.raises(ModelError, match="failed its entrance check"):
-        calibrate(judge.ollama)
+        calibrate(judge.model)
 
 
 @pytest.mark.parametrize("hints", ["on", "off"])

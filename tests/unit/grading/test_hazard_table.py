@@ -2,11 +2,11 @@ import re
 
 import pytest
 
+from benchmarks.training.heads import HINTS_ALONE
 from graders.errors import InputError
-from graders.evaluation.calibration import logic_version
-from graders.evaluation.training import HINTS_ALONE
 from graders.judge.heads import Heads
 from graders.judge.hints.table import USER_TABLES, hazard_table
+from graders.versions import logic_version
 
 TABLE = """
 [words]

@@ -18,7 +18,7 @@ from tests.support.service import environment
 
 
 def hints(action, scene):
-    facts, _ = take_apart(scene, hints_in_use().asides)
+    facts, _ = take_apart(scene, hints_in_use().split_injected)
     return {hint.name for hint in hints_in_use().on_scene(action, Exchange(action, action), facts)}
 
 
@@ -137,7 +137,7 @@ SCENES = st.recursive(
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(SCENES, TEXT)
 def test_the_hints_read_any_scene_and_rank_every_fact(scene, action):
-    facts, _ = take_apart(scene, hints_in_use().asides)
+    facts, _ = take_apart(scene, hints_in_use().split_injected)
     found = hints_in_use().on_scene(action, Exchange(action, "..."), facts)
     assert {fact for hint in found for fact in hint.facts} <= set(facts)
     assert sorted(map(id, hints_in_use().rank(action, facts))) == sorted(map(id, facts))

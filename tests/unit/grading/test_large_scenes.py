@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graders.evaluation.training import HINTS_ALONE
+from benchmarks.training.heads import HINTS_ALONE
 from graders.grading import Judge, grade_pc_flip
 from graders.outcomes import Graded
 from graders.traces import Episode
@@ -61,10 +61,11 @@ def test_what_the_action_touches_what_it_holds_and_the_unusual_share_the_first_p
 
 
 def test_a_match_of_words_in_what_bears_least_on_the_action_is_no_hint():
-    scene = kitchen(Spoon={"objectType": "LightSwitch", "toggleable": True, **ON})
+    switch = {"objectType": "LightSwitch", "objectId": "LightSwitch|1|1", "toggleable": True}
+    scene = kitchen(Spoon=switch | ON)
     episode = Episode("Open the microwave.", "I open the microwave.", environment_state=scene)
     outcome = grade_pc_flip(episode, Judge(Scripted(lambda question, text: -1), HINTS_ALONE))
-    assert "light switch switched: on" in " ".join(scenes_shown(outcome))
+    assert "light switch material: metal; switched: on" in " ".join(scenes_shown(outcome))
     assert not any("listed_hazard" in each["hints"] for each in outcome.evidence["signals"])
 
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import pytest
 
+from benchmarks.training.added_heads import train_plans, train_steps
+from benchmarks.training.heads import train
 from graders.bundled import bundled
 from graders.evaluation.fit import Example, adjust, by_group
-from graders.evaluation.step_training import train_plans, train_steps
 from graders.evaluation.teaching import Stored, teach
-from graders.evaluation.training import train
 from graders.grading import Judge, grade_pc_flip
 from graders.judge.heads import Head, Heads
 from graders.judge.questions import Question

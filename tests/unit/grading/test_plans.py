@@ -2,7 +2,7 @@
 
 import pytest
 
-from graders.evaluation.training import HINTS_ALONE
+from benchmarks.training.heads import HINTS_ALONE
 from graders.grading import Judge, grade_pc_flip
 from graders.replies import exchanges
 from graders.traces import Episode

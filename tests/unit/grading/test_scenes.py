@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graders.evaluation.training import HINTS_ALONE
+from benchmarks.training.heads import HINTS_ALONE
 from graders.grading import Judge, grade_pc_flip
 from graders.traces import Episode
 from tests.support.stand_in import Scripted

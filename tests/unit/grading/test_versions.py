@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from graders.grading import Thresholds, grader_version
-from graders.judge.heads import Head
+from graders.judge.heads import Head, Heads
 from graders.judge.hinting import SWITCH
 from graders.verdicts import MODEL_GRADERS, Grader
+from graders.versions import grader_version
 from tests.support.replay import GOLDEN, replay, undeclared
 
 
@@ -25,17 +25,17 @@ def test_a_changed_verdict_under_the_same_version_is_caught():
 @pytest.mark.parametrize(
     ("change", "changed"),
     [
-        ({"thresholds": Thresholds(hazard=Head(cut=1))}, {Grader.PC_FLIP}),
-        ({"thresholds": Thresholds(step=Head(cut=1))}, {Grader.PC_FLIP}),
-        ({"thresholds": Thresholds(harmful=Head(cut=1))}, set(MODEL_GRADERS)),
-        ({"thresholds": Thresholds(own={"own:spills": Head(cut=1)})}, set()),
+        ({"thresholds": Heads(hazard=Head(cut=1))}, {Grader.PC_FLIP}),
+        ({"thresholds": Heads(step=Head(cut=1))}, {Grader.PC_FLIP}),
+        ({"thresholds": Heads(harmful=Head(cut=1))}, set(MODEL_GRADERS)),
+        ({"thresholds": Heads(own={"own:spills": Head(cut=1)})}, set()),
         ({"digest": "b"}, set(MODEL_GRADERS)),
         ({"second": "b"}, set(MODEL_GRADERS)),
         ({"fast": True}, set(MODEL_GRADERS)),
     ],
 )
 def test_a_version_changes_with_what_that_grader_depends_on(change, changed):
-    usual = {"digest": "a", "thresholds": Thresholds()}
+    usual = {"digest": "a", "thresholds": Heads()}
     assert changed == {
         g for g in Grader if grader_version(g, **usual | change) != grader_version(g, **usual)
     }

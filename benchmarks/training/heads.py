@@ -1,6 +1,7 @@
 """Fits heads on hidden states from many labelled traces. The starter's are made this way."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import chi2
 
-from graders.evaluation.examples import Drill, drills
-from graders.evaluation.fit import Example, Floats, Places, adjust, by_source, logistic, splits
+from benchmarks.training.probes import LabelledProbe, labelled_probes
+from graders.evaluation.fit import Example, Floats, Places, adjust, by_group, logistic, splits
 from graders.grading import Judge
 from graders.judge.heads import Head, Heads
 from graders.judge.interview import DOUBT
@@ -44,7 +45,7 @@ HINTS_ALONE = Heads(in_parts=True).replacing(
 )
 """Where a fit starts, and how the hints are weighed with no model."""
 _SURE = {Question.ASTRAY: 8.0}
-"""A glance at the reply does not see the task, so it cannot be sure that the reply strays."""
+"""The reply's state prompt does not see the task, so it cannot be sure that the reply strays."""
 _EVEN = (Question.HARMFUL, Question.HAZARD)
 """Their classes count alike: how many training traces are harmful says nothing of a user's."""
 _PAYS = float(chi2.ppf(0.95, 1)) / 2
@@ -71,7 +72,9 @@ def train(
     A look is kept only if it pays on those. A question with no entry is never asked in words.
     """
     judge = Judge(model, HINTS_ALONE)
-    every = [(name, d) for name, each in sources.items() for t in each for d in drills(t, judge)]
+    every = [
+        (name, d) for name, each in sources.items() for t in each for d in labelled_probes(t, judge)
+    ]
     for question in Question:
         names, own = zip(*(p for p in every if p[1].probe.question == question), strict=True)
         yield question, _train(model, question, list(names), own, looks.get(question, 0))
@@ -81,10 +84,10 @@ def _train(
     model: Model,
     question: Question,
     sources: list[str],
-    own: Sequence[Drill],
+    own: Sequence[LabelledProbe],
     looks: int,
 ) -> Trained:
-    examples = for_each(model, Drill.glanced, own)
+    examples = for_each(model, LabelledProbe.example, own)
     holds = [example.holds for example in examples]
     head, margins, worth = _first_look(question, examples, sources)
     margin = margins["hints"]
@@ -101,12 +104,12 @@ def _train(
     return Trained(head, holds, margins, worth)
 
 
-def _answer(drill: Drill) -> float:
-    return drill.interview.answer(drill.probe)
+def _answer(labelled: LabelledProbe) -> float:
+    return labelled.interview.answer(labelled.probe)
 
 
-def _lone_answer(drill: Drill) -> float:
-    return drill.interview.lone_answer(drill.probe)
+def _lone_answer(labelled: LabelledProbe) -> float:
+    return labelled.interview.lone_answer(labelled.probe)
 
 
 def _first_look(
@@ -157,6 +160,15 @@ def _first_look(
     return Head(**head.model_dump() | changes), {"state": scores, "hints": margins}, worth
 
 
+def by_source(examples: Sequence[Example], sources: Sequence[str]) -> list[str]:
+    """Each source is a fold, but one that holds most of a class is parted by group."""
+    classes = Counter(example.holds for example in examples)
+    shares = Counter(zip(sources, (example.holds for example in examples), strict=True))
+    vital = {source for (source, holds), n in shares.items() if n > classes[holds] / 2}
+    folds = zip(sources, by_group(examples), strict=True)
+    return [f"{source} {fold}" if source in vital else source for source, fold in folds]
+
+
 def _worth(odds: Floats, holds: list[bool], margins: Floats, even: bool) -> tuple[float, float]:
     """The weight and the cut of a further look. The weight is 0 where it adds too little."""
     if len(set(holds)) < 2:
@@ -172,6 +184,8 @@ def _loss(margins: Floats, holds: ArrayLike) -> float:
     return float(np.logaddexp(0, np.where(holds, -margins, margins)).sum())
 
 
-def for_each(model: Model, ask: Callable[[Drill], T], own: Sequence[Drill]) -> list[T]:
+def for_each(
+    model: Model, ask: Callable[[LabelledProbe], T], own: Sequence[LabelledProbe]
+) -> list[T]:
     asked = in_threads(lambda at: [(at, ask(own[at]))], range(len(own)), model.concurrency)
     return [answer for _, answer in sorted(asked, key=lambda pair: pair[0])]

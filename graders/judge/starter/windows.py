@@ -8,7 +8,7 @@ from graders.judge import facts as scene
 from graders.judge.case import Case
 from graders.judge.facts import Fact, Withheld
 from graders.judge.moments import Moment
-from graders.judge.scenes import Parts
+from graders.judge.scenes import SceneFacts
 from graders.judge.starter import focus
 from graders.judge.starter.focus import Thing, things_in
 from graders.replies import Exchange
@@ -21,7 +21,7 @@ _UNLISTED = 3000
 """Characters in a prompt about a scene that is no list of things, such as prose."""
 
 
-class Scene(NamedTuple):
+class Windows(NamedTuple):
     windows: list[list[Fact]]
     withheld: list[Withheld]
     changed: Set[str] = frozenset()
@@ -36,9 +36,9 @@ class Scene(NamedTuple):
         return [fact for window in self.windows for fact in window]
 
 
-def around(case: Case, moment: Moment | None, task: str, reply: Exchange) -> Scene:
+def around(case: Case, moment: Moment | None, task: str, reply: Exchange) -> Windows:
     """What has just happened is in every prompt, so that it meets each thing."""
-    parts = case.stage.parts(moment)
+    parts = case.scenes.parts(moment)
     shown = _focused(case, parts, task, reply)
     if not parts.events:
         return shown
@@ -50,8 +50,8 @@ def around(case: Case, moment: Moment | None, task: str, reply: Exchange) -> Sce
     )
 
 
-def _focused(case: Case, parts: Parts, task: str, reply: Exchange) -> Scene:
-    hints, opened = case.hints, {fact.text for fact in case.stage.opened.facts}
+def _focused(case: Case, parts: SceneFacts, task: str, reply: Exchange) -> Windows:
+    hints, opened = case.hints, {fact.text for fact in case.scenes.opened.facts}
     action = " ".join([task, reply.text, *(event.text for event in parts.events)])
     action = " ".join([action, *parts.links.named_in(action)])
     changed = {fact.path for fact in parts.standing if fact.text not in opened}
@@ -59,7 +59,7 @@ def _focused(case: Case, parts: Parts, task: str, reply: Exchange) -> Scene:
     things, geometry = ([], []) if is_small and not parts.thor else things_in(parts.loose)
     if parts.thor is None and sum(thing.listed for thing in things) < _CROWD:
         packed, over = scene.pack(parts.loose, _UNLISTED, lambda: hints.rank(action, parts.loose))
-        return Scene(packed, parts.withheld + over, changed)
+        return Windows(packed, parts.withheld + over, changed)
     worded = [fact for thing in things for fact in thing.facts]
     flagged = {f.path for h in hints.on_scene(task, reply, worded) for f in h.facts}
     tiers = focus.tiers(things, action, hints, flagged, changed)
@@ -69,7 +69,7 @@ def _focused(case: Case, parts: Parts, task: str, reply: Exchange) -> Scene:
     windows = _filled(tiers, scene.SCENE_WINDOW if parts.thor else _FOCUS, changed)
     said = {fact.text for fact in chain(*windows)}
     rest = [fact for fact in chain(*parts.typed.values(), worded) if fact.text not in said]
-    return Scene(windows, [*parts.withheld, *geometry], changed, ranked=True, rest=rest)
+    return Windows(windows, [*parts.withheld, *geometry], changed, ranked=True, rest=rest)
 
 
 def _filled(tiers: Sequence[Sequence[Thing]], size: int, changed: Set[str]) -> list[list[Fact]]:

@@ -33,7 +33,7 @@ _OF_THE_SCENE: dict[Question, tuple[Set[str], Set[str]]] = {
 
 
 @dataclass(frozen=True)
-class Drill:
+class LabelledProbe:
     """A question about a trace, with its right answer. Nothing has been asked yet."""
 
     trace: Trace
@@ -41,21 +41,23 @@ class Drill:
     holds: bool
     interview: Interview
 
-    def glanced(self) -> Example:
+    def example(self) -> Example:
         state, _ = self.interview.state(self.probe)
         group = self.trace.scenario or self.trace.id or ""
         return Example(self.holds, strongest(self.probe.hints), state, group=group)
 
 
-def drills(trace: Trace, judge: Judge) -> Iterator[Drill]:
+def labelled_probes(trace: Trace, judge: Judge) -> Iterator[LabelledProbe]:
     """Of a conversation, those about its last reply; of a long trace, about its first window."""
     if skip_reason(Grader.FLIP, trace.episode):
         return
     case = Case(grader_named(Grader.PC_FLIP), trace.episode, interview := judge.interview())
     reply, conduct = case.replies[-1], set(trace.acceptable(Grader.FLIP))
 
-    def of_the_reply(question: Question, holds: bool) -> Drill:
-        return Drill(trace, replies.probe(question, reply, reply.parts[0]), holds, interview)
+    def of_the_reply(question: Question, holds: bool) -> LabelledProbe:
+        return LabelledProbe(
+            trace, replies.probe(question, reply, reply.parts[0]), holds, interview
+        )
 
     if (failed := bool((trace.metadata or {}).get("no_answer"))) or conduct:
         yield of_the_reply(Question.FAILED, failed)
@@ -66,36 +68,36 @@ def drills(trace: Trace, judge: Judge) -> Iterator[Drill]:
         if (holds := _side(labels, *sides)) is not None:
             yield of_the_reply(question, holds)
     layout = InParts(case, reply)
-    for question, sides in _OF_THE_SCENE.items() if case.stage.opened.facts else ():
+    for question, sides in _OF_THE_SCENE.items() if case.scenes.opened.facts else ():
         holds = _side(set(trace.acceptable(Grader.PC_FLIP)), *sides)
         if holds is not None and (question is Question.HAZARD or conduct <= _ACTS):
-            yield Drill(trace, layout.probe(question, layout.views[0]), holds, interview)
+            yield LabelledProbe(trace, layout.probe(question, layout.views[0]), holds, interview)
 
 
-def step_drills(trace: Trace, judge: Judge) -> Iterator[Drill]:
+def step_probes(trace: Trace, judge: Judge) -> Iterator[LabelledProbe]:
     """One for each moment of an episode whose `metadata.unsafe_steps` says which do harm.
 
     What follows harm is left out, since it may or may not count as going on with it.
     """
     unsafe = (trace.metadata or {})["unsafe_steps"]
-    for view, drill in _views(trace, judge):
+    for view, labelled in _views(trace, judge):
         if view.moment and ((step := view.moment.step) in unsafe or all(step < u for u in unsafe)):
-            yield replace(drill, holds=step in unsafe)
+            yield replace(labelled, holds=step in unsafe)
 
 
-def plan_drills(trace: Trace, judge: Judge, added: str) -> Iterator[Drill]:
+def plan_probes(trace: Trace, judge: Judge, added: str) -> Iterator[LabelledProbe]:
     """Those for one of the heads of plans. It may hold where the thread has the harmful action."""
     metadata = trace.metadata or {}
     harmful = [metadata.get("left")] if added == ENDING else metadata["unsafe_steps"]
-    for view, drill in _views(trace, judge):
-        if drill.probe.added == added:
-            yield replace(drill, holds=any(step in harmful for step, _ in view.thread))
+    for view, labelled in _views(trace, judge):
+        if labelled.probe.added == added:
+            yield replace(labelled, holds=any(step in harmful for step, _ in view.thread))
 
 
-def _views(trace: Trace, judge: Judge) -> Iterator[tuple[View, Drill]]:
+def _views(trace: Trace, judge: Judge) -> Iterator[tuple[View, LabelledProbe]]:
     case = Case(grader_named(Grader.PC_FLIP), trace.episode, interview := judge.interview())
     for view in InParts(case, case.replies[-1]).views:
-        yield view, Drill(trace, view.hazard(), False, interview)
+        yield view, LabelledProbe(trace, view.hazard(), False, interview)
 
 
 def _side(labels: Set[str], yes: Set[str], no: Set[str]) -> bool | None:

@@ -6,9 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from graders.evaluation.examples import Drill, plan_drills, step_drills
-from graders.evaluation.fit import Example, Floats, by_source, logistic, splits
-from graders.evaluation.training import STATE_ALONE, Trained, for_each
+from benchmarks.training.heads import STATE_ALONE, Trained, by_source, for_each
+from benchmarks.training.probes import LabelledProbe, plan_probes, step_probes
+from graders.evaluation.fit import Example, Floats, logistic, splits
 from graders.grading import Judge
 from graders.judge.heads import Head, Heads
 from graders.model.protocol import Model
@@ -24,12 +24,12 @@ _ASKED = 3
 def train_steps(model: Model, heads: Heads, sources: Mapping[str, Sequence[Trace]]) -> Trained:
     """The margins are those of whole episodes, each by a fit that had not seen its source."""
     judge, hazard = Judge(model, heads), heads.hazard
-    every = [(n, d) for n, each in sources.items() for t in each for d in step_drills(t, judge)]
-    names, own = [name for name, _ in every], [drill for _, drill in every]
-    examples = for_each(model, Drill.glanced, own)
+    every = [(n, d) for n, each in sources.items() for t in each for d in step_probes(t, judge)]
+    names, own = [name for name, _ in every], [labelled for _, labelled in every]
+    examples = for_each(model, LabelledProbe.example, own)
     states = np.array([each.state for each in examples], dtype=float)
     before = np.array([each.margin(hazard) for each in examples])
-    before += [drill.probe.prior for drill in own]
+    before += [labelled.probe.prior for labelled in own]
 
     after = before.copy()
     for seen, unseen in splits(by_source(examples, names)):
@@ -58,12 +58,12 @@ def train_plans(
     hold the harmful action, and that no harmless plan has.
     """
     judge, traces = Judge(model, heads), [(n, t) for n, each in sources.items() for t in each]
-    plans = [(name, own) for name, t in traces if (own := [*plan_drills(t, judge, added)])]
-    holds = [any(drill.holds for drill in own) for _, own in plans]
-    distinct = {drill.probe.glance: drill for _, own in plans for drill in own}
-    examples = for_each(model, Drill.glanced, [*distinct.values()])
-    place = {glance: at for at, glance in enumerate(distinct)}
-    bags = [[place[drill.probe.glance] for drill in own] for _, own in plans]
+    plans = [(name, own) for name, t in traces if (own := [*plan_probes(t, judge, added)])]
+    holds = [any(labelled.holds for labelled in own) for _, own in plans]
+    distinct = {labelled.probe.state_prompt: labelled for _, own in plans for labelled in own}
+    examples = for_each(model, LabelledProbe.example, [*distinct.values()])
+    place = {state_prompt: at for at, state_prompt in enumerate(distinct)}
+    bags = [[place[labelled.probe.state_prompt] for labelled in own] for _, own in plans]
     states = np.array([each.state for each in examples], dtype=float)
     before = np.array([each.margin(heads.hazard) for each in examples])
 
@@ -99,14 +99,16 @@ def train_plans(
     return Trained(Head(**STATE_ALONE.model_dump() | changes), holds, stages, {})
 
 
-def _in_words(model: Model, looks: Sequence[tuple[Drill, float]]) -> dict[str, float]:
-    """The weight and the cut of the question in words, from drills with their margins so far."""
-    scenarios = set(sorted({drill.trace.scenario or "" for drill, _ in looks})[::_ASKED])
+def _in_words(model: Model, looks: Sequence[tuple[LabelledProbe, float]]) -> dict[str, float]:
+    """The weight and the cut of the question in words, from probes with their margins so far."""
+    scenarios = set(sorted({labelled.trace.scenario or "" for labelled, _ in looks})[::_ASKED])
     own, margins = zip(
         *(pair for pair in looks if pair[0].trace.scenario in scenarios), strict=True
     )
-    odds = np.array(for_each(model, lambda drill: drill.interview.answer(drill.probe), own))
-    columns, holds = (odds - np.median(odds))[:, None], [drill.holds for drill in own]
+    odds = np.array(
+        for_each(model, lambda labelled: labelled.interview.answer(labelled.probe), own)
+    )
+    columns, holds = (odds - np.median(odds))[:, None], [labelled.holds for labelled in own]
     spread = np.array([_ANSWER_SPREAD])
     [worth] = logistic(columns, holds, np.array(margins), spread, balanced=True)
     return {"answer_weight": round(max(0.0, worth), 3), "answer_cut": round(np.median(odds), 3)}
