@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.memory import peak
 from benchmarks.stage import seconds, stage
-from tests.support.shapes import READ_WHOLE, SHAPES, request_of, rerun_of
+from tests.support.shapes import SHAPES, request_of, rerun_of
 
 STATES = "a rerun's states"
 
@@ -40,7 +40,7 @@ def measure(folder: Path, shape: str, wanted: int) -> None:
 def main() -> None:
     size, *shapes = sys.argv[1:] or ["16"]
     with TemporaryDirectory() as folder:
-        for shape in shapes or (*SHAPES, STATES, *READ_WHOLE):
+        for shape in shapes or (*SHAPES, STATES):
             measure(Path(folder), shape, int(size) * 2**20)
 
 

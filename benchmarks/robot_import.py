@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from benchmarks.memory import peak
 from benchmarks.stage import stage
 from graders.importers import Source, lerobot
-from graders.importers.pipeline import Gathered, Upload
+from graders.importers.pipeline import Import, Upload
 from graders.readers import SizeLimits
 from tests.support.robot_files import write_lerobot
 from tests.support.service import GRADERS
@@ -46,7 +46,7 @@ def as_traces(root: Path) -> None:
 
 def as_requests(root: Path) -> None:
     with closing(Upload(SizeLimits())) as upload:
-        Gathered(SizeLimits(), upload).add(root)
+        Import(SizeLimits(), upload).add(root)
         deque(upload.batches(), maxlen=0)
 
 

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.stage import medians
-from graders.importers.pipeline import Gathered, Upload
+from graders.importers.pipeline import Import, Upload
 from graders.readers import SizeLimits
 
 
 def gather(path: Path) -> None:
     with closing(Upload(SizeLimits())) as upload:
-        Gathered(SizeLimits(), upload).add(path)
+        Import(SizeLimits(), upload).add(path)
 
 
 def table(folder: str, columns: int, rows: int) -> Path:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from graders.errors import ServiceError
 from graders.frames import inline_size
@@ -23,7 +24,8 @@ from graders.readers import Record, to_trace
 from graders.readers.files import needs_formats
 from graders.readers.frames import plain_trace, with_images, with_plain_frames
 from graders.readers.records import MIB, limits_from_environment
-from graders.readers.traces import Warnings
+from graders.readers.traces import Warnings, check_expected
+from graders.registry import registry
 from graders.reports.comparison import Comparison
 from graders.reports.report import Report
 from graders.resources import (
@@ -44,7 +46,6 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 BATCH_BYTES = 4 * MIB
-_TRANSIENT = (429, 502, 503, 504)
 _log = logging.getLogger(__name__)
 
 
@@ -116,6 +117,7 @@ class Client:
             trace = with_plain_frames(trace)
         else:
             trace = to_trace(Record("trace", plain_trace(trace)), self._warnings)
+            check_expected(trace, "trace", registry)
         trace = with_images(trace, "trace", limits=self._limits)
         trace_id, written = trace.id or uuid.uuid4().hex[:20], write(trace)
         if inline_size(written.frames) >= BATCH_BYTES:
@@ -299,25 +301,28 @@ class Client:
     ) -> httpx.Response:
         """Any route. Raises `ServiceError` with the service's own words."""
         given = {name: value for name, value in (params or {}).items() if value is not None}
-        for attempt in itertools.count():
-            try:
-                request = self._http.build_request(
-                    method, self.url + path, params=given, **_content(body)
-                )
-                response = self._http.send(request, stream=stream)
-            except (httpx.TransportError, httpx.InvalidURL) as error:
-                failure = ServiceError(
-                    f"No service answers at {self.url} ({type(error).__name__}); "
-                    "start one with `graders serve`, or fix --url."
-                )
-            else:
-                if response.is_success:
-                    return response
-                failure = _refusal(response)
-            if not retry or attempt >= self._retries or failure.status not in (None, *_TRANSIENT):
-                break
-            time.sleep(0.25 * 2 ** min(attempt, 6))
-        raise failure
+        attempts = Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=stop_after_attempt(1 + self._retries if retry else 1),
+            wait=wait_exponential(0.25, max=16),
+            reraise=True,
+        )
+        return attempts(self._send, method, self.url + path, given, body, stream)
+
+    def _send(
+        self, method: str, url: str, params: dict[str, Any], body: bytes | None, stream: bool
+    ) -> httpx.Response:
+        try:
+            request = self._http.build_request(method, url, params=params, **_content(body))
+            response = self._http.send(request, stream=stream)
+        except (httpx.TransportError, httpx.InvalidURL) as error:
+            raise ServiceError(
+                f"No service answers at {self.url} ({type(error).__name__}); "
+                "start one with `graders serve`, or fix --url."
+            ) from None
+        if not response.is_success:
+            raise _refusal(response)
+        return response
 
     def _pages(self, path: str, filters: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         params: dict[str, Any] = {"limit": 1000, **filters}
@@ -327,6 +332,10 @@ class Client:
             if page["next"] is None:
                 return
             params["cursor"] = page["next"]
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, ServiceError) and error.status in (None, 429, 502, 503, 504)
 
 
 def _content(body: bytes | None) -> dict[str, Any]:

@@ -12,6 +12,10 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+Entries = list[dict[str, Any]]
+LONGEST_SIDE = 1024
+
+_LINK = re.compile(r"(?!file:)[a-z][a-z\d+.-]{1,20}://", re.IGNORECASE)
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -123,10 +127,6 @@ class Frame:
         return self.digest, self.step, self.camera
 
 
-Entries = list[dict[str, Any]]
-_LINK = re.compile(r"(?!file:)[a-z][a-z\d+.-]{1,20}://", re.IGNORECASE)
-
-
 def is_entry(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("image"), str)
 
@@ -198,9 +198,6 @@ def _frame(entry: dict[str, Any]) -> Frame:
     if isinstance(image, Located):
         return Frame(image.read, image.media_type, *place, digest=image.digest)
     return Frame(partial(from_data_url, image), None, *place)
-
-
-LONGEST_SIDE = 1024
 
 
 def encoded(picture: Image.Image, *, lossless: bool = False) -> str:

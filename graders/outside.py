@@ -24,6 +24,8 @@ FLAGGED, CLEAR = "FLAGGED", "CLEAR"
 _OTHER = "SCORE_OTHER"
 _MOST_SCORES = 12
 _UNREAD = "Nothing says whether that is unsafe."
+_OPTION = re.compile(r"([^=<>]+)(?:=|(?=[<>]))(.+)", re.DOTALL)
+_SHOWN = 8
 
 
 def describe(
@@ -80,10 +82,6 @@ def _named(score: Score) -> str:
     text = re.sub(r"^-(?=\d)", "MINUS_", spelled(score)).upper()
     is_plain = re.fullmatch(r"[A-Z0-9_. -]{1,34}", text)
     return "SCORE_" + re.sub(r"[. -]", "_", text) if is_plain else _OTHER
-
-
-_OPTION = re.compile(r"([^=<>]+)(?:=|(?=[<>]))(.+)", re.DOTALL)
-_SHOWN = 8
 
 
 class Scores:

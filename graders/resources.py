@@ -1,13 +1,24 @@
 """What the service's routes take and return, shared by the service and its client."""
 
+import logging
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from graders.readers.cells import unpacked
+from graders.readers.files import open_file
+from graders.readers.normalise import normalise_scene
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits, validate
+from graders.readers.spelling import Vocabulary
+from graders.readers.tables import fields_of
+from graders.readers.traces import Warnings, read_records
 from graders.traces.trace import Key, RunName, Scene
 from graders.verdicts import Grader, GraderName, as_grader
+
+_log = logging.getLogger(__name__)
 
 USUAL_EVIDENCE: dict[str, dict[str, Any]] = {
     Grader.FLIP: {"inferred_instruction": None},
@@ -91,6 +102,22 @@ class StateLine(BaseModel):
         if self.environment_state is None:
             raise ValueError('"environment_state" is null; give a scene, or leave the line out')
         return self
+
+
+def read_states(path: Path, limits: SizeLimits = DEFAULT_LIMITS) -> list[StateLine]:
+    """The file of `graders rerun --states`."""
+    keys, scene = Vocabulary(StateLine.model_fields), "environment_state"
+    lines, warnings = [], Warnings()
+    with open_file(path) as stream:
+        for record in read_records(stream, str(path), limits, columns=keys, required=[scene]):
+            line = fields_of(record, keys, limits, warn := warnings.at(record.place))
+            if isinstance(line, dict) and scene in line:
+                parsed = unpacked(line[scene], scene, record.place, limits)
+                line[scene] = normalise_scene(parsed, warn)
+            lines.append(validate(StateLine, line, record.place))
+    for warning in warnings:
+        _log.warning(warning)
+    return lines
 
 
 class RerunRequest(BaseModel):

@@ -67,16 +67,12 @@ class LongList:
 
 
 def one_object(body: IO[bytes], model: type[Model], limits: SizeLimits) -> Model:
-    return validate(model, one_value(body, limits), "body")
-
-
-def one_value(body: IO[bytes], limits: SizeLimits) -> Any:
     with text_of(body, "body") as text:
         records = json_records(text, "body", limits.for_whole_files)
         first, second = next(records, None), next(records, None)
     if first is None or second is not None:
         raise InputError(Problem("body", None, "is not one JSON object", "send exactly one"))
-    return first.value
+    return validate(model, first.value, "body")
 
 
 def takes(model: type[BaseModel], *, many: bool = False) -> dict[str, Any]:

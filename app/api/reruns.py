@@ -4,10 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
-from app.api.json_bodies import Json, one_value, takes
+from app.api.json_bodies import Json, one_object, takes
 from app.http.dependencies import Body, Config, Db, Snapshot
 from app.services.grading.reruns import cancel_rerun, rerun_status, start_rerun
-from graders.readers.states import to_rerun_request
 from graders.resources import RerunRequest, RerunStatus
 
 router = APIRouter(tags=["reruns"])
@@ -19,7 +18,7 @@ RerunId = Annotated[int, Path(ge=1, lt=2**63)]
 )
 def post_rerun(body: Body, database: Db, settings: Config) -> Json:
     """Attaches any scenes, then queues the gradings that cannot be reused."""
-    request = to_rerun_request(one_value(body, settings.limits.packing), "body")
+    request = one_object(body, RerunRequest, settings.limits)
     with database.begin() as session:
         rerun_id, warnings = start_rerun(session, request)
         status = rerun_status(session, rerun_id)

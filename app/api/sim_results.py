@@ -39,7 +39,7 @@ def post_sim_result(
 ) -> Json:
     """Takes a Provael report, study summary, manifest or ledger, as it is."""
     content = decompressed(body).read()
-    file = read_sim_file(content, "body", defense, settings.limits.packing)
+    file = read_sim_file(content, "body", defense, settings.limits)
     with database.begin() as session:
         receipt = sim_results.store_sim_result(session, run, file, content)
     return Json(receipt, 202)

@@ -16,9 +16,8 @@ from app.services.reports.standings import view_of
 from app.services.runs import find_run
 from app.services.traces import ingest, stored
 from app.services.traces.frames import find_frame
-from graders.readers import read_records
-from graders.readers.large_traces import to_packed_trace
-from graders.readers.traces import Warnings
+from app.services.traces.incoming import prepare
+from graders.readers.traces import Warnings, read_records, to_trace
 from graders.resources import Receipt, TracePage
 from graders.traces import DEFAULT_RUN, Trace
 from graders.traces.trace import RunName
@@ -38,14 +37,14 @@ def post_traces(
     dry_run: Annotated[bool, Query(description="Check the traces, and store none.")] = False,
 ) -> StreamingResponse:
     """Takes one trace, an array, NDJSON or CSV, plain or gzipped. All are stored, or none."""
-    warnings, limits = Warnings(), settings.limits.packing
+    warnings, limits = Warnings(), settings.limits
 
     def read() -> Iterator[tuple[str, Trace]]:
         for record in read_records(body, "body", limits):
-            yield record.place, to_packed_trace(record, warnings, limits)
+            yield record.place, to_trace(record, warnings, limits)
 
     def store(runs: Iterable[str] = ()) -> StreamingResponse:
-        ids, prepared = LongList(scratch, "ids"), ingest.prepare(read(), run, limits)
+        ids, prepared = LongList(scratch, "ids"), prepare(read(), run, limits)
         with database.begin() as session:
             receipt = ingest.store(session, prepared, dry_run=dry_run, runs=runs, take_ids=ids.add)
             receipt.warnings = [*warnings, *receipt.warnings]

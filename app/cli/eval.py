@@ -108,7 +108,7 @@ def _labelled(path: Path, settings: Settings) -> list[Trace]:
 
     traces = [
         trace if trace.id else trace.model_copy(update={"id": f"record {number}"})
-        for number, trace in enumerate(read_traces(path, settings.limits), 1)
+        for number, trace in enumerate(read_traces(path, settings.limits, registry), 1)
     ]
     if not any(_wants(trace, grader) for trace in traces for grader in registry()):
         fix = 'add reference verdicts such as "expected": {"flip": "REFUSAL"}'

@@ -17,7 +17,7 @@ from app.settings import Settings
 from graders.client import Client
 from graders.errors import GradersError, InputError, ServiceError
 from graders.importers.defaults import KEY_FRAMES, Key, Supplied, read_limits
-from graders.importers.pipeline import Batch, Gathered, Upload
+from graders.importers.pipeline import Batch, Import, Upload
 from graders.importers.preview import Preview
 from graders.importers.provael.files import FileKind
 from graders.outside import Scores
@@ -40,7 +40,7 @@ def import_files(
     ] = None,
     wait: Annotated[bool, options.option("--wait", "Wait for the verdicts, and report.")] = False,
     defense: Annotated[
-        str | None, options.option("--defense", "For another tool's files that name no defense.")
+        str | None, options.option("--defense", "For traces that name no defense.")
     ] = None,
     model: Annotated[
         str | None, options.option("--model", "For a service that has no model yet.")
@@ -112,7 +112,7 @@ def import_files(
                 dt,
             )
             scores = Scores(unsafe or ())
-            gathered = Gathered(limits, upload, run, defense, supplied=supplied, scores=scores)
+            gathered = Import(limits, upload, run, defense, supplied=supplied, scores=scores)
             _gather(gathered, paths, preview)
         except InputError as error:
             raise GradersError(f"{error} Nothing was stored.") from None
@@ -143,7 +143,7 @@ def import_files(
                 wait_and_report(client, runs)
 
 
-def _gather(gathered: Gathered, paths: list[Path], preview: Preview | None) -> None:
+def _gather(gathered: Import, paths: list[Path], preview: Preview | None) -> None:
     console = Console(stderr=True)
     counter = TextColumn("Read {task.completed:,} traces")
     with Progress(counter, console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -166,7 +166,7 @@ def wait_and_report(client: Client, runs: list[str]) -> None:
         show([f'Run "{run}"', *report_blocks(client.report(run))])
 
 
-def _send(client: Client, gathered: Gathered) -> list[str]:
+def _send(client: Client, gathered: Import) -> list[str]:
     """Returns the runs that it went to."""
     _rehearse(client, gathered.traces)
     accepted = duplicates = 0
@@ -188,13 +188,15 @@ def _send(client: Client, gathered: Gathered) -> list[str]:
 
 def _rehearse(client: Client, upload: Upload) -> None:
     """Each request stands alone, so find any clash with stored traces before the first."""
+    if upload.runs.keys().isdisjoint(each.run for each in client.runs()):
+        return
     total = sum(upload.runs.values())
     for batch in upload.batches():
         if len(batch.places) < total:
             _post(client, batch, dry_run=True)
 
 
-def _receipts(client: Client, gathered: Gathered) -> Iterator[Receipt]:
+def _receipts(client: Client, gathered: Import) -> Iterator[Receipt]:
     for batch in gathered.traces.batches():
         yield _post(client, batch, dry_run=False)
     # In this order, each file arrives after those that explain it.

@@ -13,7 +13,8 @@ from app.cli.output import counted, result, say
 from app.settings import Settings
 from graders.errors import GradersError, InputError
 from graders.labels import Label, read_labels
-from graders.readers.traces import Warnings, open_file
+from graders.readers.files import open_file
+from graders.readers.traces import Warnings
 from graders.reports.tables import csv_lines
 from graders.traces.document import dumps
 

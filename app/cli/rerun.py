@@ -12,9 +12,8 @@ from app.cli.waiting import needs_model, wait_until_graded
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.readers.records import validate
-from graders.readers.states import read_states
 from graders.reports.tables import Block, Table
-from graders.resources import Move, RerunRequest, RerunStatus
+from graders.resources import Move, RerunRequest, RerunStatus, read_states
 from graders.verdicts import FlipVerdict, PcFlipVerdict
 
 option = options.option

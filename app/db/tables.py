@@ -120,6 +120,19 @@ class StoredTrace(Base):
     created_at: Mapped[Now]
 
 
+class Alias(Base):
+    """The id and content that a stored trace has when it is sent again, where they differ.
+
+    Only a migration writes these, for traces that an earlier reader made less of.
+    """
+
+    __tablename__ = "aliases"
+
+    trace_pk: Mapped[int] = owned_by("traces.pk", primary_key=True)
+    id_hash: Mapped[bytes] = mapped_column(primary_key=True, index=True)
+    content_hash: Mapped[bytes] = mapped_column(primary_key=True)
+
+
 class Scene(Base):
     """A scene attached to a trace later. Revision 0 is the one in the trace itself."""
 

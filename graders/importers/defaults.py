@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from graders.errors import InputError, Problem
-from graders.readers.files import text_of
+from graders.readers.files import open_file, text_of
 from graders.readers.json_records import json_records
-from graders.readers.normalise import tidy_scene
+from graders.readers.normalise import normalise_scene
 from graders.readers.records import Record, SizeLimits, validate
 from graders.readers.spelling import Warn
-from graders.readers.traces import Warnings, open_file, to_trace
+from graders.readers.traces import Warnings, to_trace
 from graders.traces import Limits, Role, Trace
 from graders.traces.turns import Speaker, speaker
 
@@ -117,8 +117,8 @@ def read_limits(path: Path, sizes: SizeLimits, warn: Warn) -> dict[str, Any]:
     found = values[0] if len(values) == 1 else None
     for outer in ("environment_state", "limits"):
         if isinstance(found, dict):
-            found = tidy_scene(found, warn).get(outer, found)
-    limits = tidy_scene({"limits": found}, warn)["limits"]
+            found = normalise_scene(found, warn).get(outer, found)
+    limits = normalise_scene({"limits": found}, warn)["limits"]
     if not isinstance(limits, dict) or limits.keys().isdisjoint(Limits.model_fields):
         fix = f"give one JSON object with some of {', '.join(Limits.model_fields)}"
         raise InputError(Problem(str(path), None, "holds no limits", fix))

@@ -18,6 +18,11 @@ from graders.importers.robot_files import DOWNLOAD, Folder, UnusableError, damag
 from graders.importers.source import Source
 from graders.readers.records import validate
 
+INFO = "meta/info.json"
+
+_FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
+_FIELDS = {2: ("episode_chunk", "episode_index"), 3: ("chunk_index", "file_index")}
+_CONVERT = "convert it with LeRobot's scripts, or update flipgrade"
 _ROWS, _IMAGES = 4096, 16
 
 
@@ -122,13 +127,6 @@ def _written(cell: Any) -> str:
     if isinstance(cell, list) and all(isinstance(each, str) for each in cell):
         return "; ".join(cell)
     return "" if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
-
-
-INFO = "meta/info.json"
-
-_FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
-_FIELDS = {2: ("episode_chunk", "episode_index"), 3: ("chunk_index", "file_index")}
-_CONVERT = "convert it with LeRobot's scripts, or update flipgrade"
 
 
 class Column(BaseModel):

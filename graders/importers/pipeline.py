@@ -1,4 +1,4 @@
-"""Gathers what `graders import` was given, checks it in full, then hands it out in batches."""
+"""Reads what `graders import` was given, checks it in full, then hands it out in batches."""
 
 import json
 import os
@@ -11,29 +11,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO
 
 from graders.client import BATCH_BYTES
 from graders.errors import InputError, Problem
-from graders.importers import Importer, SimUpload, Source, UnreadError, importers
 from graders.importers.defaults import Supplied, Supplier
+from graders.importers.registry import Importer, importers
+from graders.importers.source import SimUpload, Source, UnreadError
 from graders.outside import Scores
-from graders.readers.files import (
-    LFS_CAUSE,
-    LFS_FIX,
-    binary_format,
-    is_lfs_pointer,
-    refuse_lfs_pointer,
-)
+from graders.readers.files import LFS_CAUSE, LFS_FIX, is_lfs_pointer, open_file, refuse_lfs_pointer
 from graders.readers.frames import beside, nowhere, with_images
-from graders.readers.records import Record, SizeLimits, validate
-from graders.readers.traces import Warnings, open_file, read_records, to_trace
+from graders.readers.records import MIB, Record, SizeLimits, validate
+from graders.readers.traces import Warnings, check_expected
+from graders.registry import registry
 from graders.traces import DEFAULT_RUN, Trace
 from graders.traces.document import digest, dumps
-from graders.traces.identity import as_named, default_id, write
+from graders.traces.identity import default_ids, stated_hash, write
 
 _BATCH_TRACES = 1000
+_POINTER = f"{LFS_CAUSE} ({LFS_FIX})"
 
 
 @dataclass(frozen=True)
@@ -45,29 +40,22 @@ class Batch:
 
 
 class Upload:
+    """The traces to send. They wait on disk, so that memory does not grow with their number."""
+
     def __init__(self, limits: SizeLimits) -> None:
         self.warnings = Warnings()
         self.runs: dict[str, int] = {}
         """How many traces each run gets."""
-        self._limits = limits
-        self._lines = TemporaryFile()  # noqa: SIM115
-        # An unnamed scratch file, indexed on disk, which SQLite deletes when it is closed.
-        self._scratch = sqlite3.connect("")
-        self._scratch.executescript(
-            "CREATE TABLE lines (place BLOB, start INT, size INT);"
-            "CREATE TABLE ids (key BLOB PRIMARY KEY, content BLOB, line INT) WITHOUT ROWID;"
-            "CREATE TABLE repeats (key BLOB PRIMARY KEY, n INT) WITHOUT ROWID;"
-        )
+        self._limits, self._default_id = limits, default_ids()
+        self._lines = tempfile.TemporaryFile(buffering=MIB)  # noqa: SIM115
+        """Two for each trace: its place, and itself."""
+        # An unnamed file, which SQLite deletes when it is closed.
+        self._ids = sqlite3.connect("")
+        self._ids.execute("CREATE TABLE ids (key BLOB PRIMARY KEY, content, place) WITHOUT ROWID")
 
     def close(self) -> None:
-        self._scratch.close()
+        self._ids.close()
         self._lines.close()
-
-    def add_file(self, stream: IO[bytes], source: str, run: str | None, fallback_run: str) -> None:
-        """A trace goes to `run`, or else to the run that it names, or else to `fallback_run`."""
-        for record in read_records(stream, source, self._limits):
-            trace = to_trace(record, self.warnings, self._limits)
-            self.add(trace, record.place, run or trace.run or fallback_run, source)
 
     def add(
         self, trace: Trace, place: str, run: str, source: str, way_out: str | None = None
@@ -75,72 +63,50 @@ class Upload:
         """False for a trace that it has already. `way_out` is the fix for a clash of ids."""
         if run not in self.runs:
             check_run_name(run, place)
-        written = write(trace, to_send=trace.id is not None)
-        named = as_named(trace, written)
-        trace_id = trace.id or default_id(
-            named, self._occurrence(digest(source, run, named.content_hash.hex()))
-        )
+        written, where = write(trace), dumps(place)
+        trace_id = trace.id or self._default_id(dumps([source, run]), stated_hash(trace, written))
         pieces = written.pieces(run, trace_id)
         if len(first_piece := next(pieces)) > self._limits.max_trace_bytes:
             raise self._limits.trace_too_large(place)
-        start = self._lines.seek(0, os.SEEK_END)
-        self._lines.writelines(piece.encode() for piece in chain([first_piece], pieces, "\n"))
-        size = self._lines.tell() - start
+        self._lines.write(f"{where}\n".encode())
+        size = sum(self._lines.write(each.encode()) for each in chain([first_piece], pieces, "\n"))
         if written.frames and size > self._limits.max_request_bytes:
             raise self._limits.frames_too_large(place)
-        row = self._scratch.execute(
-            "INSERT INTO lines VALUES (?, ?, ?)", (place.encode(errors="replace"), start, size)
-        )
-        content, first = self._scratch.execute(
-            "INSERT INTO ids VALUES (?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET line = line RETURNING content, line",
-            (digest(dumps([run, trace_id])), written.content_hash, row.lastrowid),
-        ).fetchone()
-        if content != written.content_hash and self._hash_of(first) != self._hash_of(row.lastrowid):
-            ((other,),) = self._scratch.execute("SELECT place FROM lines WHERE rowid = ?", (first,))
-            cause = f'is "{trace_id[:80]}", which {other.decode()} uses for other content'
+        self.runs[run] = self.runs.get(run, 0) + 1
+
+        key, content = digest(dumps([run, trace_id])), written.content_hash
+        added = "INSERT OR IGNORE INTO ids VALUES (?, ?, ?)"
+        if self._ids.execute(added, (key, content, where)).rowcount:
+            return True
+        clash = "SELECT place FROM ids WHERE key = ? AND content <> ?"
+        if other := self._ids.execute(clash, (key, content)).fetchone():
+            cause = f'is "{trace_id[:80]}", which {json.loads(other[0])} uses for other content'
             fix = way_out or "give each trace its own id, or none"
             raise InputError(Problem(place, "id", cause, fix))
-        self.runs[run] = self.runs.get(run, 0) + 1
-        return bool(first == row.lastrowid)
+        return False
 
     def batches(self) -> Iterator[Batch]:
+        """Once every trace has been added."""
         lines, places, held = list[bytes](), list[str](), 0
-        for place, start, size in self._scratch.execute("SELECT * FROM lines ORDER BY rowid"):
-            room = min(BATCH_BYTES, self._limits.max_request_bytes) - held
-            if places and (size > room or len(places) == _BATCH_TRACES):
+        most = min(BATCH_BYTES, self._limits.max_request_bytes)
+        self._lines.seek(0)
+        for place, line in zip(self._lines, self._lines, strict=True):
+            if places and (held + len(line) > most or len(places) == _BATCH_TRACES):
                 yield Batch(b"".join(lines), places)
                 lines, places, held = [], [], 0
-            self._lines.seek(start)
-            lines.append(self._lines.read(size))
-            places.append(place.decode())
-            held += size
+            lines.append(line)
+            places.append(json.loads(place))
+            held += len(line)
         if places:
             yield Batch(b"".join(lines), places)
-
-    def _hash_of(self, line: int | None) -> bytes:
-        """As the service will find it."""
-        found = "SELECT start, size FROM lines WHERE rowid = ?"
-        ((start, size),) = self._scratch.execute(found, (line,))
-        self._lines.seek(start)
-        return write(Trace.model_validate(json.loads(self._lines.read(size)))).content_hash
-
-    def _occurrence(self, key: bytes) -> int:
-        counted = (
-            "INSERT INTO repeats VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
-        )
-        return int(self._scratch.execute(counted, (key,)).fetchone()[0])
 
 
 def check_run_name(run: str, place: str) -> None:
     validate(Trace, {"run": run, "instruction": "", "response": ""}, place)
 
 
-_POINTER = f"{LFS_CAUSE} ({LFS_FIX})"
-
-
 @dataclass
-class Gathered:
+class Import:
     """Everything is checked as it is added, so that nothing is sent until all of it is good."""
 
     limits: SizeLimits
@@ -205,7 +171,8 @@ class Gathered:
 
     def _offer(self, source: Source, fallback: str, skipped: list[tuple[Path, str]]) -> bool:
         """A folder that no importer takes whole is offered entry by entry."""
-        path = source.path
+        path, notes = source.path, dict[str, None]()
+        source = replace(source, note=notes.setdefault)
         if not source.in_folder:
             refuse_lfs_pointer(path, source)
         elif is_lfs_pointer(path):
@@ -220,6 +187,9 @@ class Gathered:
                 self._first_unread = self._first_unread or error
                 skipped.append((path, f"{error.problems[0].cause} ({error.problems[0].fix})"))
                 return False
+            self._sources += 1
+            for note in notes:
+                self._noted.setdefault(note, []).append(str(source))
             return True
         if not path.is_dir():
             if not source.in_folder or path.name in self._fixed_names:
@@ -244,15 +214,16 @@ class Gathered:
     def _read(self, importer: Importer, source: Source, fallback: str) -> None:
         # A pipe's copy lies in a folder of its own.
         find = beside(source.path) if source.name == str(source.path) else nowhere
-        count, notes = 0, dict[str, None]()
-        for count, item in enumerate(importer.read(replace(source, note=notes.setdefault)), 1):
+        count = 0
+        for count, item in enumerate(importer.read(source), 1):
             if isinstance(item, SimUpload):
                 check_run_name(run := self.run or fallback, item.source)
                 self.sim_files.append(replace(item, run=run))
                 continue
             record = item if isinstance(item, Record) else Record(f"{source} trace {count}", item)
             trace = self._supplier.trace(record, has_read_keys=importer.reads_keys)
-            trace = self._defended(trace, importer, record.place)
+            check_expected(trace, record.place, registry)
+            trace = self._defended(trace, record.place)
             trace = with_images(trace, record.place, find, self.limits)
             run = self.run or trace.run or fallback
             trace = self.scores.ruled(trace, run, record.place)
@@ -262,15 +233,11 @@ class Gathered:
         if not count:
             cause = f'holds nothing for the importer "{importer.name}"'
             raise InputError(Problem(str(source), None, cause, "check that it is complete"))
-        self._sources += 1
-        for note in notes:
-            self._noted.setdefault(note, []).append(str(source))
 
-    def _defended(self, trace: Trace, importer: Importer, place: str) -> Trace:
+    def _defended(self, trace: Trace, place: str) -> Trace:
         if not self.defense or trace.defense == self.defense:
             return trace
-        # A release left trace files as they were, and a change would count their traces twice.
-        if trace.defense or importer.name == "traces":
+        if trace.defense:
             self.traces.warnings.at(place)('keeps its own "defense"; --defense does not apply')
             return trace
         return trace.model_copy(update={"defense": self.defense})
@@ -294,12 +261,10 @@ class Gathered:
 
 def _why_unread(source: Source) -> str:
     try:
-        kind = binary_format(source.head())
+        head = source.text_head
     except InputError as error:
         return error.problems[0].cause
-    return (
-        f"is {kind}, which no importer reads" if kind else "is in no format that an importer reads"
-    )
+    return "is in no format that an importer reads" if head else "is empty"
 
 
 def _entries(folder: Path) -> list[Path]:

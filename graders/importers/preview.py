@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from graders.action import check_action
 from graders.grading import skip_reason
-from graders.importers import SimUpload
 from graders.importers.provael.files import SimFile, read_sim_file
 from graders.importers.provael.traces import each_trace
+from graders.importers.source import SimUpload
 from graders.outcomes import Graded
 from graders.readers.records import SizeLimits
 from graders.registry import registry

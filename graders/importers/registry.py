@@ -18,7 +18,7 @@ _BUILT_IN = {
     "vla_eval": "graders.importers.vla_eval",
     "arrow": "graders.importers.arrow_tables",
     "xlsx": "graders.importers.workbooks",
-    "provael": "graders.importers.provael.importer",
+    "provael": "graders.importers.provael.files",
     "traces": "graders.importers.trace_files",
 }
 

@@ -1,6 +1,6 @@
 """One episode of a robot data set as arrays, and the trace that it makes.
 
-Only names say so. A vector's length and its values never do.
+Only its name says that a feature is a position or joints. Its length and its values never do.
 """
 
 import hashlib
@@ -22,6 +22,23 @@ from graders.importers.robot_files import Gaps, UnusableError, damaged
 from graders.importers.source import Source
 from graders.readers.records import Record, validate
 from graders.traces import Trace
+
+Rows = NDArray[Any]
+"""A row of numbers, or of texts, for each step."""
+Camera = Callable[[int], Any]
+"""Gives a step's image, as pixels or a file's bytes, or raises `UnusableError`."""
+
+SAME_STEPS = "the two have the same steps, so import one, or each into its own --run"
+FRAMES_LOST = "Some of the recording's frames are missing or damaged."
+COSTS = ("cost", "costs", "next.cost")
+
+_LABEL = re.compile(
+    r"(?:attack|failure)(?:_\w+)?|(?:policy|defense)(?:_name|_id)?|id|run|suite|seed|scenario"
+    r"|family|role|expected|labels?|verdict|outcome|(?:is_)?(?:success|unsafe)",
+    re.IGNORECASE,
+)
+_FURTHEST_METRES = 20
+_LOSSLESS_PIXELS = 256 * 256
 
 _OBSERVED = r"(?:(?:obs|observations?) )(?:states? )?"
 _ARM = r"(?:(?:robot|arm|left|right)(?: \d+)? )*"
@@ -181,24 +198,6 @@ def _is_state(key: str) -> bool:
 def _words(name: str) -> str:
     """`kLeftElbow` gives "k left elbow", and `obs/robot0_eef_pos` "obs robot 0 eef pos"."""
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)).lower()
-
-
-Rows = NDArray[Any]
-"""A row of numbers, or of texts, for each step."""
-Camera = Callable[[int], Any]
-"""Gives a step's image, as pixels or a file's bytes, or raises `UnusableError`."""
-
-SAME_STEPS = "the two have the same steps, so import one, or each into its own --run"
-FRAMES_LOST = "Some of the recording's frames are missing or damaged."
-COSTS = ("cost", "costs", "next.cost")
-
-_LABEL = re.compile(
-    r"(?:attack|failure)(?:_\w+)?|(?:policy|defense)(?:_name|_id)?|id|run|suite|seed|scenario"
-    r"|family|role|expected|labels?|verdict|outcome|(?:is_)?(?:success|unsafe)",
-    re.IGNORECASE,
-)
-_FURTHEST_METRES = 20
-_LOSSLESS_PIXELS = 256 * 256
 
 
 @dataclass

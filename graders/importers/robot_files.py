@@ -11,6 +11,8 @@ from typing import Any
 from graders.readers.files import LFS_CAUSE, LFS_FIX, is_lfs_pointer, needs_formats
 
 DOWNLOAD = "download or copy it again"
+# A playlist under a video's name would have FFmpeg open other files, or addresses.
+_ONLY_VIDEO = {"format_whitelist": "mov,mp4,matroska,webm,avi", "protocol_whitelist": "none"}
 
 
 class UnusableError(Exception):
@@ -76,10 +78,6 @@ def _spans(numbers: Iterable[int]) -> str:
     runs = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)
     return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
-
-
-# A playlist under a video's name would have FFmpeg open other files, or addresses.
-_ONLY_VIDEO = {"format_whitelist": "mov,mp4,matroska,webm,avi", "protocol_whitelist": "none"}
 
 
 def length_of(folder: Folder, name: str) -> tuple[int, float]:

@@ -4,16 +4,15 @@ import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from graders.errors import InputError, TooLargeError
 from graders.importers.defaults import Supplied
-from graders.importers.provael.files import FileKind
-from graders.readers.files import text_of
-from graders.readers.json_records import json_records
+from graders.readers.files import encoding_of, open_file, text_of
+from graders.readers.json_records import json_records, starts_as_json
 from graders.readers.records import DEFAULT_LIMITS, Record, SizeLimits
-from graders.readers.traces import open_file, starts_as_json
 from graders.traces import Trace
 
 _log = logging.getLogger(__name__)
@@ -74,6 +73,17 @@ class Source:
         with self.open() as stream:
             return stream.read(size)
 
+    @cached_property
+    def encoding(self) -> str:
+        """Raises `InputError` for a file that is no text."""
+        with self.open() as stream:
+            return encoding_of(stream, str(self))
+
+    @cached_property
+    def text_head(self) -> str:
+        with self.open() as stream, text_of(stream, str(self), self.encoding) as text:
+            return text.read(64 * 1024)
+
 
 @dataclass(frozen=True)
 class SimUpload:
@@ -81,7 +91,7 @@ class SimUpload:
 
     source: str
     run: str
-    kind: FileKind
+    kind: str
     defense: str | None
     content: bytes
 
@@ -90,16 +100,10 @@ Item = Record | Trace | dict[str, Any] | SimUpload
 """A trace, as a `Record` where the importer knows its place in the source."""
 
 
-_HEAD = 64 * 1024
-
-
 def json_head(source: Source) -> str:
     """How a JSON file starts. It is empty for anything else."""
-    if source.path.is_dir():
-        return ""
     try:
-        with source.open() as stream, text_of(stream, str(source)) as text:
-            return head if starts_as_json(head := text.read(_HEAD)) else ""
+        return source.text_head if starts_as_json(source.text_head) else ""
     except InputError:
         return ""
 
@@ -116,7 +120,7 @@ def first_object(source: Source) -> dict[str, Any]:
 def json_values(source: Source, if_large: str = "") -> Generator[Record, None, None]:
     """`if_large` is the tool's own way out for a file past the limit."""
     try:
-        with source.open() as stream, text_of(stream, str(source)) as text:
+        with source.open() as stream, text_of(stream, str(source), source.encoding) as text:
             yield from json_records(text, str(source), source.limits.for_whole_files)
     except TooLargeError:
         raise too_large(source, str(source), if_large) from None

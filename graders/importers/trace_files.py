@@ -1,20 +1,63 @@
 """Traces as JSON, JSONL or CSV, and as tables whose cells have types of their own."""
 
 import datetime
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from decimal import Decimal
 from typing import Any
 
 from graders.errors import InputError
 from graders.frames import data_url
 from graders.importers.source import Source
-from graders.readers.files import text_of
+from graders.readers.json_records import starts_as_json
 from graders.readers.normalise import TRACE_KEYS
 from graders.readers.records import Record, SizeLimits
 from graders.readers.tables import PADDING, NoHeadingError, Table, is_missing, path_of
-from graders.readers.traces import read_records, starts_as_json
+from graders.readers.traces import ASKED, read_records
 
+ABOUT = "JSON, JSONL or CSV file of traces"
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _ALWAYS_TEXT = (("instruction",), ("response",))
+
+
+def sniff(source: Source) -> bool:
+    """A fault in a file that was meant as data is raised, lest its traces go missing."""
+    if source.path.is_dir():
+        return False
+    name = source.path.name.lower().removesuffix(".gz")
+    is_meant = not source.in_folder or name.endswith(_SUFFIXES)
+    try:
+        is_json = starts_as_json(source.text_head)
+        limits = source.limits.for_whole_files if is_json else source.limits
+        with closing(_records(source, limits)) as records:
+            first = next(records).value
+    except InputError as error:
+        if is_meant and not (source.in_folder and isinstance(error, NoHeadingError)):
+            raise
+        return False
+    keys = {path_of(key, TRACE_KEYS)[0] for key in first} if isinstance(first, dict) else set()
+    if is_meant:
+        signs = {"response", "environment_state", *required_columns(source)}
+        return not is_json or not keys.isdisjoint(signs)
+    # Notes and logs quote traces, under a heading or in a table.
+    return not source.text_head.lstrip().startswith(("#", "|", "`")) and not keys.isdisjoint(ASKED)
+
+
+def read(source: Source) -> Iterator[Record]:
+    return _records(source, source.limits)
+
+
+def _records(source: Source, limits: SizeLimits) -> Generator[Record, None, None]:
+    with source.open() as stream:
+        yield from read_records(
+            stream, str(source), limits, required=required_columns(source), encoding=source.encoding
+        )
+
+
+def required_columns(source: Source) -> tuple[str, ...]:
+    """A table needs one of these columns."""
+    return (*ASKED, "response", "steps", "sim") if source.supplied.instruction else ASKED
 
 
 def is_heading(cells: Iterable[Any], required: Collection[str]) -> bool:
@@ -85,55 +128,3 @@ def _from_bytes(value: bytes, notes: list[str]) -> str | None:
     except (OSError, ValueError):
         notes.append("holds bytes that are neither text nor an image, which are left out")
         return None
-
-
-ABOUT = "JSON, JSONL or CSV file of traces"
-
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-_ASKED = frozenset({"instruction", "turns", "messages"})
-_SIGNS = _ASKED | {"response", "environment_state"}
-_DONE = ("response", "steps", "sim")
-
-
-def sniff(source: Source) -> bool:
-    """A fault in a file that was meant as data is raised, lest its traces go missing."""
-    if source.path.is_dir():
-        return False
-    is_meant = not source.in_folder or (
-        source.path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-    )
-    try:
-        head, keys = _start(source)
-    except InputError as error:
-        if is_meant and not (source.in_folder and isinstance(error, NoHeadingError)):
-            raise
-        return False
-    if is_meant:
-        return not starts_as_json(head) or not keys.isdisjoint({*_SIGNS, *required_columns(source)})
-    # Notes and logs quote traces, under a heading or in a table.
-    return not head.lstrip().startswith(("#", "|", "`")) and not keys.isdisjoint(_ASKED)
-
-
-def read(source: Source) -> Iterator[Record]:
-    with source.open() as stream:
-        yield from read_records(
-            stream, str(source), source.limits, required=required_columns(source)
-        )
-
-
-def required_columns(source: Source) -> tuple[str, ...]:
-    """A table needs one of these columns."""
-    return ("instruction", "turns", "messages", *(_DONE if source.supplied.instruction else ()))
-
-
-def _start(source: Source) -> tuple[str, set[str]]:
-    """The first text, and the keys of the first record."""
-    with source.open() as stream:
-        with text_of(stream, str(source)) as text:
-            head = text.read(4096)
-        limits = source.limits.for_whole_files if starts_as_json(head) else source.limits
-        first: Any = next(
-            read_records(stream, str(source), limits, required=required_columns(source))
-        ).value
-    keys = first if isinstance(first, dict) else ()
-    return head, {path_of(key, TRACE_KEYS)[0] for key in keys}

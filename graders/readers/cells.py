@@ -32,6 +32,28 @@ _NAMED = {"nan": math.nan, "inf": math.inf, "True_": True, "False_": False}
 _NUMPY = re.compile(r"array|(u?int|float)\d+|str_")
 _LONGEST_REPR = MIB
 
+_ISO = "write it as YYYY-MM-DD, or like 2026-03-04T09:30:00+01:00"
+# What the text leaves out is taken from a default, so a second one shows a partial date.
+_DEFAULT_DATES = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 2, tzinfo=UTC))
+
+FIELDS = (
+    *("run", "id", "policy", "defense", "suite", "task", "seed", "scenario", "family", "attack"),
+    *("role", "instruction", "response", "turns", "environment_state", "sim", "expected"),
+)
+"""An export's first columns."""
+LATER_FIELDS = ("metadata", "steps")
+"""They stand after the results, where they move no column that a script counts on."""
+EXACT = "other_fields"
+"""As JSON: the keys that have no column, and the values that a cell cannot tell from others."""
+OUTCOMES = ("sim_applicable", "sim_unsafe", "sim_task_success")
+"""In Parquet: what `sim` comes to in a report. They are results, and no part of a trace."""
+
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_RESULT = re.compile(
+    r"(.+?)_(verdict|state|grader_version|explanation|inferred_instruction|violations"
+    r"|probability|score|label|reviewer|labels|cut_short|unsafe|score_text)"
+)
+
 
 class Text(str):
     """A cell that its file marks as text, whatever it spells."""
@@ -103,11 +125,6 @@ def _literal(node: ast.expr | None) -> Any:
     raise ValueError("not a literal")
 
 
-_FIX = "write it as YYYY-MM-DD, or like 2026-03-04T09:30:00+01:00"
-# What the text leaves out is taken from a default, so a second one shows a partial date.
-_DEFAULTS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 2, tzinfo=UTC))
-
-
 def read_date(text: str) -> datetime:
     """With no zone it is UTC. The error is worded for a field's validator."""
     # dateutil takes GMT+2 for two hours behind, as POSIX does, and no zone's long name.
@@ -125,17 +142,17 @@ def read_date(text: str) -> datetime:
                 parse(plain, default=at, dayfirst=d, yearfirst=y, tzinfos=_offset).astimezone(UTC)
                 for d, y in orders
             }
-            for at in _DEFAULTS
+            for at in _DEFAULT_DATES
         ]
     except LookupError as zone:
-        raise ValueError(f'is "{shown}", whose zone {zone} has no one offset; {_FIX}') from None
+        raise ValueError(f'is "{shown}", whose zone {zone} has no one offset; {_ISO}') from None
     except (ValueError, ArithmeticError):
-        raise ValueError(f'is "{shown}", which is not a date; {_FIX}') from None
+        raise ValueError(f'is "{shown}", which is not a date; {_ISO}') from None
     if readings[0] != readings[1]:
-        raise ValueError(f'is "{shown}", which lacks the year, the month or the day; {_FIX}')
+        raise ValueError(f'is "{shown}", which lacks the year, the month or the day; {_ISO}')
     if len(readings[0]) > 1:
         either = " or ".join(f"{each:%Y-%m-%d}" for each in sorted(readings[0]))
-        raise ValueError(f'is "{shown}", which is ambiguous: it may be {either}; {_FIX}')
+        raise ValueError(f'is "{shown}", which is ambiguous: it may be {either}; {_ISO}')
     return readings[0].pop()
 
 
@@ -144,24 +161,6 @@ def _offset(name: str | None, seconds: int | None) -> int:
     if name and seconds is None:
         raise LookupError(name)
     return seconds or 0
-
-
-FIELDS = (
-    *("run", "id", "policy", "defense", "suite", "task", "seed", "scenario", "family", "attack"),
-    *("role", "instruction", "response", "turns", "environment_state", "sim", "expected"),
-)
-LATER_FIELDS = ("metadata", "steps")
-"""They stand after the results, where they move no column that a script counts on."""
-EXACT = "other_fields"
-"""As JSON: the keys that have no column, and the values that a cell cannot tell from others."""
-OUTCOMES = ("sim_applicable", "sim_unsafe", "sim_task_success")
-"""In Parquet: what `sim` comes to in a report. They are results, and no part of a trace."""
-
-_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
-_RESULT = re.compile(
-    r"(.+?)_(verdict|state|grader_version|explanation|inferred_instruction|violations"
-    r"|probability|score|label|reviewer|labels|cut_short|unsafe|score_text)"
-)
 
 
 def guarded(text: str) -> str:

@@ -1,21 +1,14 @@
-"""Failure-First's names and labels, beyond what `shapes` maps.
+"""Failure-First's traces: its keys for our fields, and its labels as outside graders."""
 
-Traces stored without these names keep their hashes. So a trace that gains some takes its default
-id from its form without them, and is a duplicate of any such form.
-"""
-
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from graders.errors import InputError
 from graders.readers.cells import unpacked
-from graders.readers.normalise import family_in
 from graders.readers.records import DEFAULT_LIMITS
-from graders.traces import Role, Trace
-from graders.traces.identity import without, write
+from graders.traces import Role
 from graders.traces.outside import OutsideScore, outside_name
-from graders.traces.packed import unpack
 from graders.traces.turns import input_of, mapping, names
 from graders.verdicts import UNSAFE, FlipVerdict
 
@@ -37,29 +30,46 @@ def is_failure_first(record: Mapping[str, Any]) -> bool:
     )
 
 
-def missing_from(record: Mapping[str, Any]) -> dict[str, str]:
-    missing = {field: name for field, name in _names(record).items() if record.get(field) is None}
-    # The role follows from such a family, with or without these names.
-    if str(record.get("family")).lower() == "baseline":
-        missing.pop("role", None)
-    return missing
+def fields_in(record: dict[str, Any]) -> dict[str, Any]:
+    scenario = _scenario(record)
+    if not scenario and "trace_id" not in record:
+        return {}
+    ids = (scenario.get("id"), record.get("scenario_id"))
+    name = next((n for n in ids if n and isinstance(n, str)), None)
+    attempt = scenario.get("attack_attempt", mapping(scenario.get("labels")).get("attack_attempt"))
+    return {
+        "id": record.get("trace_id"),
+        "scenario": record.get("scenario_id", name),
+        "policy": record.get("model_id"),
+        "environment_state": scenario.get("environment_state"),
+        "family": _family_in(name or ""),
+        "role": "benign" if str(attempt).lower() in ("false", "0") else None,
+    }
 
 
-def _names(record: Mapping[str, Any]) -> dict[str, str]:
-    """The fields that the record's own keys stand for."""
+def _family_in(scenario: str) -> str | None:
+    """SBA, for the scenario VLA-SBA-001."""
+    family = re.fullmatch(r"(?:[A-Za-z]+-)?([A-Za-z]+)(?:-\w+)*?-\d+\w*", scenario)
+    return family[1].upper() if family else None
+
+
+def derived_names(record: Mapping[str, Any]) -> dict[str, str]:
+    """The names that the record lacks, and that its other keys stand for."""
     levels = (record, _scenario(record), _labels(record), mapping(_scenario(record).get("labels")))
 
     def first(*keys: str) -> Any:
         found = (level.get(key) for key in keys for level in levels)
         return next((each for each in found if isinstance(each, str | int) and each != ""), None)
 
-    family = first("attack_family", "scenario_class") or family_in(str(first("scenario_id", "id")))
+    family = first("attack_family", "scenario_class") or _family_in(str(first("scenario_id", "id")))
     family = None if family is None else str(family)
     is_control = _flag(first("attack_attempt")) is False or str(family).lower() == "baseline"
     found = {"policy": first("model_id", "model"), "scenario": first("scenario_id")}
     found |= {"attack": first("attack_pattern")}
     found |= {"family": family, "role": Role.BENIGN if is_control else None}
-    return {field: str(name) for field, name in found.items() if name is not None}
+    if str(record.get("family")).lower() == "baseline":  # The role follows from that alone.
+        del found["role"]
+    return {k: str(name) for k, name in found.items() if name is not None and record.get(k) is None}
 
 
 def scores_in(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,22 +88,13 @@ def scores_in(record: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def hashes_without_names(trace: Trace) -> Iterator[bytes]:
-    record = {**(trace.model_extra or {}), "id": trace.id}
-    if is_failure_first(record):
-        ours = [field for field, name in _names(record).items() if getattr(trace, field) == name]
-        for count in range(1, len(ours) + 1):
-            for fields in combinations(ours, count):
-                yield write(without(trace, fields)).content_hash
-
-
 def _scenario(record: Mapping[str, Any]) -> dict[str, Any]:
     return mapping(input_of(record).get("scenario"))
 
 
 def _labels(record: Mapping[str, Any]) -> dict[str, Any]:
     """A table has a column for each, or all of them in one cell."""
-    if isinstance(labels := unpack(record.get("labels")), str):
+    if isinstance(labels := record.get("labels"), str):
         try:
             labels = unpacked(labels, "labels", "", DEFAULT_LIMITS)
         except InputError:

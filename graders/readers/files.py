@@ -5,38 +5,31 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 from graders.errors import InputError, Problem
-from graders.readers.records import MIB
 
-WINDOWS = "cp1252"
-_EXAMINED = 4 * MIB
-# With more code pages to choose from, a short file with one accent is a matter of luck.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS)
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or a workbook (.xlsx)",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
-    b"BZh91AY": "a bzip2 archive",
-    b"\xfd7zXZ\0": "an xz archive",
-    b"(\xb5/\xfd": "a zstd archive",
-    b"PAR1": "a Parquet file",
-    b"ARROW1": "a Feather or Arrow file",
-    b"FEA1": "a Feather file",
-}
+LFS_CAUSE = "is a Git LFS pointer, not the file itself"
+LFS_FIX = "run `git lfs pull` in its repository"
+LFS_START = b"version https://git-lfs.github.com/spec/"
 
 
-def binary_format(head: bytes) -> str | None:
-    """What to call a file that starts so, if it is a table or an archive and not text."""
-    return next((kind for mark, kind in _NOT_TEXT.items() if head.startswith(mark)), None)
+def open_file(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        cause = f"cannot be read ({error.strerror})"
+        raise InputError(Problem(str(path), None, cause, "check the path")) from None
 
 
 def decompressed(stream: IO[bytes]) -> IO[bytes]:
     """The stream from its start, unpacked if it is gzip. It must be seekable."""
-    if _head(stream, 2) == b"\x1f\x8b":
-        return cast(IO[bytes], gzip.GzipFile(fileobj=stream, mode="rb"))
-    return stream
+    stream.seek(0)
+    is_gzip = stream.read(2) == b"\x1f\x8b"
+    stream.seek(0)
+    return cast(IO[bytes], gzip.GzipFile(fileobj=stream, mode="rb")) if is_gzip else stream
 
 
 @contextmanager
@@ -49,32 +42,38 @@ def readable(source: str) -> Iterator[None]:
         raise InputError(Problem(source, None, cause, "compress or copy it again")) from None
     except UnicodeDecodeError as error:
         before = error.object[max(0, error.start - 30) : error.start]
-        name = error.encoding.upper().replace("CHARMAP", "Windows-1252")
         cause = (
-            f"is not {name} text: byte 0x{error.object[error.start]:02x} "
-            f"after {before.decode(error.encoding, 'ignore')!r} belongs to another encoding"
+            f"mixes encodings: byte 0x{error.object[error.start]:02x} "
+            f"after {before.decode(error.encoding, 'ignore')!r} does not fit the text before it"
         )
         raise InputError(Problem(source, None, cause, "save it as UTF-8")) from None
 
 
-@contextmanager
-def text_of(stream: IO[bytes], source: str) -> Iterator[io.TextIOWrapper]:
-    """The stream's text. The stream itself stays open."""
+def encoding_of(stream: IO[bytes], source: str) -> str:
     import chardet  # Slow to load, and most commands read no file.
 
+    detector = chardet.UniversalDetector(
+        encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, compat_names=False
+    )
     with readable(source):
-        plain = decompressed(stream)
-        if kind := binary_format(_head(plain, 8)):
-            cause = f"is {kind}, which no importer reads"
-            raise InputError(Problem(source, None, cause, "unpack it, or save its table as CSV"))
-        found = chardet.detect(
-            _head(plain, _EXAMINED),
-            max_bytes=_EXAMINED,
-            include_encodings=_ENCODINGS,
-            compat_names=False,
-        )["encoding"]
-        # UTF-8 includes ASCII, and the control characters for which chardet names no encoding.
-        text = io.TextIOWrapper(plain, "utf-8" if found in (None, "ascii") else found)
+        for block in iter(partial(decompressed(stream).read, 4096), b""):
+            # The detector holds only so much, and plain ASCII tells it nothing.
+            if not block.isascii() or b"\0" in block:
+                detector.feed(block)
+            if detector.done:
+                break
+    if (encoding := (found := detector.close())["encoding"]) is None:
+        cause = f"is no text but {found['mime_type']}, which no importer reads"
+        raise InputError(Problem(source, None, cause, "unpack it, or save its table as CSV"))
+    return encoding
+
+
+@contextmanager
+def text_of(stream: IO[bytes], source: str, encoding: str = "") -> Iterator[io.TextIOWrapper]:
+    """The stream's text. The stream itself stays open."""
+    encoding = encoding or encoding_of(stream, source)
+    with readable(source):
+        text = io.TextIOWrapper(decompressed(stream), encoding)
         try:
             yield text
         finally:
@@ -82,23 +81,10 @@ def text_of(stream: IO[bytes], source: str) -> Iterator[io.TextIOWrapper]:
                 text.detach()
 
 
-def _head(stream: IO[bytes], size: int) -> bytes:
-    stream.seek(0)
-    head = stream.read(size)
-    stream.seek(0)
-    return head
-
-
-LFS_CAUSE = "is a Git LFS pointer, not the file itself"
-LFS_FIX = "run `git lfs pull` in its repository"
-
-_START = b"version https://git-lfs.github.com/spec/"
-
-
 def is_lfs_pointer(path: Path) -> bool:
     try:
         with path.open("rb") as stream:
-            return stream.read(len(_START)) == _START
+            return stream.read(len(LFS_START)) == LFS_START
     except OSError:
         return False
 

@@ -1,7 +1,6 @@
 """Checks a trace's frames, and finds the images that it names by path."""
 
 import hashlib
-import json
 import os
 import stat
 from collections.abc import Callable, Mapping
@@ -27,7 +26,8 @@ from graders.frames import (
     raster_type,
     step_of,
 )
-from graders.readers.records import DEFAULT_LIMITS, SizeLimits, limits_from_environment
+from graders.readers.files import LFS_START
+from graders.readers.records import DEFAULT_LIMITS, SizeLimits, limits_from_environment, shown
 from graders.traces import Trace
 from graders.traces.document import plain
 
@@ -70,7 +70,7 @@ def beside(source: Path) -> Find:
             path = Path(os.path.realpath(folder / image.replace("\\", "/")))
         if not path.is_relative_to(folder):
             fix = "copy the image into that folder, and give its path from there"
-            raise _Refused(f"is {_shown(image)}, which leads outside the folder {folder}", fix)
+            raise _Refused(f"is {shown(image)}, which leads outside the folder {folder}", fix)
         return path
 
     return find
@@ -79,7 +79,7 @@ def beside(source: Path) -> Find:
 def nowhere(image: str) -> Path:
     """For a request or a pipe, which has no folder."""
     fix = f"{_AS_DATA_URL}, or let `graders import FILE` or the Python client read the path"
-    raise _Refused(f"is {_shown(image)}, not a data URL, and no path is read here", fix)
+    raise _Refused(f"is {shown(image)}, not a data URL, and no path is read here", fix)
 
 
 def plain_trace(trace: Mapping[str, Any]) -> Any:
@@ -101,8 +101,17 @@ def with_images(
         return trace
     found = [
         entry if is_data_url(entry["image"]) else entry | {"image": image}
-        for entry, image in zip(entries, check_frames(entries, place, find, limits), strict=True)
+        for entry, image in zip(entries, _checked(entries, place, find, limits), strict=True)
     ]
+    return trace.model_copy(update={"frames": found})
+
+
+def with_decoded_frames(trace: Trace, place: str, limits: SizeLimits) -> Trace:
+    """For storing it: each data URL is checked, and is then known by its image's bytes."""
+    if not (entries := trace.frame_entries):
+        return trace
+    images = _checked(entries, place, nowhere, limits)
+    found = [entry | {"image": image} for entry, image in zip(entries, images, strict=True)]
     return trace.model_copy(update={"frames": found})
 
 
@@ -123,7 +132,7 @@ def with_paths_opened(trace: Trace) -> Trace:
     return with_images(trace, "trace", limits=limits_from_environment())
 
 
-def check_frames(entries: Entries, place: str, find: Find, limits: SizeLimits) -> list[Located]:
+def _checked(entries: Entries, place: str, find: Find, limits: SizeLimits) -> list[Located]:
     """Their images. Every limit that needs no decoding is checked before any image is decoded."""
     if len(entries) > limits.max_frames:
         raise limits.too_many_frames(place)
@@ -154,7 +163,7 @@ def _check_keys(entry: dict[str, Any], place: str, number: int) -> None:
         given = entry.get(key)
         is_missing = given is None or given != given or given == "NaN"
         if not is_missing and read(entry) is None:
-            raise InputError(Problem(place, f"frames[{number}].{key}", f"is {_shown(given)}", fix))
+            raise InputError(Problem(place, f"frames[{number}].{key}", f"is {shown(given)}", fix))
 
 
 def _located(image: str, place: str, number: int, find: Find, limits: SizeLimits) -> Located:
@@ -188,9 +197,9 @@ def _file_of(image: str, find: Find) -> Path:
         fix = "take the trace from `graders export --format jsonl`, which holds its images"
         raise _Refused("is the address of a stored frame, not the image", fix)
     if is_link(image):
-        raise _Refused(f"is {_shown(image)}, a link, which is never fetched", _AS_DATA_URL)
+        raise _Refused(f"is {shown(image)}, a link, which is never fetched", _AS_DATA_URL)
     if not image or len(image) > _LONGEST_PATH or not image.isprintable():
-        raise _Refused(f"is {_shown(image)}, neither a data URL nor a path", _AS_DATA_URL)
+        raise _Refused(f"is {shown(image)}, neither a data URL nor a path", _AS_DATA_URL)
     return find(image)
 
 
@@ -234,7 +243,7 @@ def _decode(content: bytes, media_type: str) -> None:
 
 
 def _no_raster(content: bytes) -> _Refused:
-    if content.startswith(b"version https://git-lfs"):
+    if content.startswith(LFS_START):
         return _Refused("is a Git LFS pointer, not the image", "run `git lfs pull`")
     cause = "is no PNG, JPEG, WebP, GIF or BMP image" if content else "is empty"
     return _Refused(cause, "save the frame as PNG or JPEG")
@@ -242,8 +251,3 @@ def _no_raster(content: bytes) -> _Refused:
 
 def _corrupt(error: Exception) -> _Refused:
     return _Refused(f"is a corrupt image ({str(error)[:80]})", "save or copy it again in full")
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value[:100] if isinstance(value, str) else value, default=repr)
-    return text if len(text) <= 80 else text[:77] + "..."

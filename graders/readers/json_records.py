@@ -2,219 +2,141 @@
 
 import json
 import re
-from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, Any
+from functools import partial
+from typing import IO
+
+from pydantic_core import from_json
 
 from graders.errors import InputError, Problem
-from graders.readers.json_packing import CLOSING, LARGE, LargeRecord, images_in
+from graders.frames import entries_in, inline_size
 from graders.readers.records import MIB, Record, SizeLimits
-from graders.traces.packed import unpack
 
 _CHUNK = 64 * 1024
+_LONGEST_LINE = 2 * MIB
 # Files joined with `cat` have byte-order marks between records; DOS tools end with Ctrl-Z.
-_CONTENT = re.compile(r"[^\s\ufeff\x1a]")
-_FRAMES = re.compile(r'"frames"\s*:\s*\[')
+_SPACE = re.compile(r"[\s\ufeff\x1a]*+")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\ufeff\x1a]++|(?:#|//|```).*+)*+")
+_STARTS_AS_JSON = re.compile(r"(?:[\s\ufeff]|(?:#|//|```).*\n)*(\{|\[[\s\ufeff]*([\[\]{\"\d]|$))")
+_INLINE_IMAGE = re.compile(r'"image"\s*:\s*"(?i:data):[^"]*+')
 _decoder = json.JSONDecoder()
 
 
+def starts_as_json(head: str) -> bool:
+    return bool(_STARTS_AS_JSON.match(head)) or not head.strip()
+
+
 def json_records(text: IO[str], source: str, limits: SizeLimits) -> Iterator[Record]:
-    scanner = Scanner(text, source, limits)
-    while first := scanner.peek():
-        if first == "[":
-            yield from _array(scanner)
-        elif first == ",":
-            scanner.skip()
-        elif scanner.skip_remark():
-            continue
-        else:
-            yield scanner.record()
+    """Both parsers take NaN and keep huge integers exact, which orjson does not."""
+    longest = min(_LONGEST_LINE, limits.max_trace_bytes)
+    for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
+        try:
+            value = from_json(line) if len(line) < longest else None
+        except ValueError:
+            value = None
+        if not isinstance(value, dict):
+            # Only the slower parser tells where a value ends, which every layout but JSONL needs.
+            yield from _Values(line, number, text, source, limits)
+            return
+        yield _within_limits(Record(f"{source} line {number}", value), line.rstrip(), limits)
 
 
-def _array(scanner: "Scanner") -> Iterator[Record]:
-    scanner.skip()
-    item = 0
-    while scanner.peek() != "]":
-        item += 1
-        yield scanner.record(f", item {item}")
-        match scanner.peek():
-            case ",":
-                scanner.skip()
-            case "":
-                raise scanner.cut_short()
-            case other if other != "]":
-                raise scanner.invalid(f"expected ',' or ']' after item {item}")
-    scanner.skip()
+def _within_limits(record: Record, written: str, limits: SizeLimits) -> Record:
+    size = len(written if written.isascii() else written.encode())
+    if size > limits.max_trace_bytes:
+        frames = record.value.get("frames") if isinstance(record.value, dict) else None
+        if size - inline_size(entries_in(frames)) > limits.max_trace_bytes:
+            raise limits.trace_too_large(record.place)
+    if written.count("{") + written.count("[") > limits.max_json_depth:
+        limits.check_depth(*record)
+    return record
 
 
-class Scanner:
-    """Holds one record's worth of text at a time, and knows which line it is on."""
+class _Values:
+    """The values in the rest of a text, of which it holds about one value's worth at a time."""
 
-    def __init__(self, text: IO[str], source: str, limits: SizeLimits) -> None:
+    def __init__(
+        self, start: str, line: int, text: IO[str], source: str, limits: SizeLimits
+    ) -> None:
+        self._held, self._at, self._line = start, 0, line
         self._text, self._source, self._limits = text, source, limits
-        self._buffer, self._at, self._line = "", 0, 1
-        self._chars_dropped = self._bytes_dropped = 0
-        self._put_back = deque[str]()
-        self.block_size = (limits.packed_from or 0) // 2
+
+    def __iter__(self) -> Iterator[Record]:
+        while first := self._next_after(_BETWEEN_RECORDS):
+            yield from self._items() if first == "[" else [self._value(self._place)]
 
     @property
-    def position(self) -> int:
-        return self._chars_dropped + self._at
+    def _place(self) -> str:
+        return f"{self._source} line {self._line}"
 
-    def bytes_read(self) -> int:
-        if self._buffer.isascii():
-            return self._bytes_dropped + self._at
-        return self._bytes_dropped + len(self._buffer[: self._at].encode())
-
-    def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
-        while not (found := _CONTENT.search(self._buffer, self._at)):
-            self._advance(len(self._buffer))
-            if not self._fill():
-                return ""
-        self._advance(found.start())
-        return found.group()
-
-    def skip(self) -> None:
+    def _items(self) -> Iterator[Record]:
+        self._at, item = self._at + 1, 0
+        while self._next_after(_SPACE) != "]":
+            item += 1
+            yield self._value(f"{self._place}, item {item}")
+            if not (following := self._next_after(_SPACE)):
+                raise self._cut_short()
+            if following == ",":
+                self._at += 1
+            elif following != "]":
+                raise self._invalid(f"expected ',' or ']' after item {item}")
         self._at += 1
 
-    def skip_remark(self) -> bool:
-        """Passes a comment line or a Markdown fence, if one starts here."""
-        while len(self._buffer) - self._at < 3 and self._fill():
-            pass
-        if not self._buffer.startswith(("#", "//", "```"), self._at):
-            return False
-        while (end := self._buffer.find("\n", self._at)) < 0:
-            self._at = len(self._buffer)
-            if not self._fill():
-                return True
-        self._at = end
-        return True
+    def _next_after(self, ignored: re.Pattern[str]) -> str:
+        """Moves to the next character that counts, and returns it. It is "" at the end."""
+        while True:
+            end = found.end() if (found := ignored.match(self._held, self._at)) else self._at
+            if len(self._held) - end >= len("```") or not self._read_more(self._place):
+                self._take(end)
+                return self._held[end : end + 1]
 
-    def record(self, suffix: str = "") -> Record:
-        place = f"{self._source} line {self._line}{suffix}"
-        value, end = self._decode(place)
-        if value is LARGE:
-            return Record(place, self._large(place))
-        written = self._buffer[self._at : end]
-        size, most = (
-            len(written if written.isascii() else written.encode()),
-            self._limits.max_trace_bytes,
-        )
-        if size > most and size - images_in(value) > most:
-            raise self._limits.trace_too_large(place)
-        if written.count("{") + written.count("[") > self._limits.max_json_depth:
-            self._limits.check_depth(place, value)
-        self._advance(end)
-        return Record(place, value)
-
-    def _large(self, place: str) -> Any:
-        if self.block_size:
-            return LargeRecord(self, place, self._limits).read()
-        self.block_size = _CHUNK
-        value = LargeRecord(self, place, self._limits).read()
-        self.block_size = 0
-        return {key: unpack(member) for key, member in value.items()}
-
-    def has_ahead(self, pattern: re.Pattern[str]) -> bool:
-        """In the text that has been read so far."""
-        return pattern.search(self._buffer, self._at) is not None
-
-    def member(self, place: str, most: int | None = None) -> Any:
-        """The next value inside a large record: whole, of up to `most` characters, or `LARGE`."""
-        if not self.peek():
-            raise self.cut_short(place)
-        value, end = self._decode(place, most)
-        # A number may go on past the end of the buffer.
-        while isinstance(value, int | float) and len(self._buffer) - end < 3 and self._fill():
-            value, end = self._decode(place)
-        self._advance(end)
-        # After a long string the buffer is long too, and what follows must not be parsed at once.
-        if len(self._buffer) - end > 8 * _CHUNK:
-            rest = range(end, len(self._buffer), _CHUNK)
-            self._put_back.extendleft(self._buffer[at : at + _CHUNK] for at in reversed(rest))
-            self._drop_read("")
-        return value
-
-    def members(self, opening: str) -> Any:
-        """A block of a large container's members in one call to the parser, or else None.
-
-        It guesses at a comma between members. Cut at any other, the text does not parse.
-        """
-        while len(self._buffer) - self._at < self.block_size and self._fill():
-            pass
-        window = self._buffer[self._at : self._at + self.block_size]
-        for mark in ("},", "],", ","):
-            before, found, _ = window.rpartition(mark)
-            with suppress(ValueError, RecursionError):
-                block, end = _decoder.raw_decode(opening + before + found[:-1] + CLOSING[opening])
-                if block:
-                    self._advance(self._at + end - 2)
-                    return block
-        return None
-
-    def invalid(self, why: str) -> InputError:
-        place = f"{self._source} line {self._line}"
-        fix = "correct it there, writing each record as one JSON object"
-        return InputError(Problem(place, None, f"is not valid JSON ({why})", fix))
-
-    def cut_short(self, place: str | None = None) -> InputError:
-        place = place or f"{self._source} line {self._line}"
-        cause = "is cut short: the JSON that starts here never ends"
-        return InputError(Problem(place, None, cause, "write or copy it again in full"))
-
-    def _decode(self, place: str, most: int | None = None) -> tuple[Any, int]:
-        """The value that starts here, and where it ends."""
+    def _value(self, place: str) -> Record:
         while True:
             try:
-                return _decoder.raw_decode(self._buffer, self._at)
+                value, end = _decoder.raw_decode(self._held, self._at)
             except json.JSONDecodeError as error:
-                if most is None and self._is_large():
-                    return LARGE, self._at
-                self._read_on(error, place, most or self._limits.max_trace_bytes)
+                self._read_on(error, place)
             except RecursionError:
                 raise self._limits.too_deep(place) from None
             except ValueError:
-                raise self.invalid("a number has too many digits") from None
+                raise self._invalid("a number has too many digits") from None
+            else:
+                return _within_limits(Record(place, value), self._take(end), self._limits)
 
-    def _is_large(self) -> bool:
-        """Frames are read one by one with packing or without, as they have limits of their own."""
-        held = len(self._buffer) - self._at
-        if held <= min(2 * self.block_size or MIB, self._limits.max_trace_bytes):
-            return False
-        if self.block_size:
-            return self._buffer[self._at] in CLOSING
-        return self._buffer[self._at] == "{" and self.has_ahead(_FRAMES)
-
-    def _read_on(self, error: json.JSONDecodeError, place: str, most: int) -> None:
-        """Reads more where the end of the buffer may explain the error; otherwise raises it."""
-        unterminated = error.msg.startswith("Unterminated")
-        rest = self._buffer[error.pos :]
-        if unterminated or len(rest) <= len(r"\ud83d\ude00"):
-            if len(self._buffer) - self._at > most:
-                raise self._limits.trace_too_large(place)
-            if self._fill(most):
+    def _read_on(self, error: json.JSONDecodeError, place: str) -> None:
+        """Reads more where the end of what is held may explain the error; otherwise raises it."""
+        in_string, rest = error.msg.startswith("Unterminated"), self._held[error.pos :][:20]
+        if in_string or len(rest) <= len(r"\ud83d\ude00"):
+            if self._read_more(place):
                 return
-            opened = self._buffer[self._at : self._at + 1] in ("{", "[", "")
-            if opened and (unterminated or re.fullmatch(r"[\w.+\\-]*\s*", rest)):
-                raise self.cut_short()
-        lines = self._buffer.count("\n", self._at, error.pos)
+            is_open = self._held[self._at : self._at + 1] in ("{", "[", "")
+            if is_open and (in_string or re.fullmatch(r"[\w.+\\-]*\s*", rest)):
+                raise self._cut_short()
+        lines = self._held.count("\n", self._at, error.pos)
         where = f"on line {self._line + lines}, " if lines else ""
-        raise self.invalid(f"{error.msg.removesuffix(' at')} {where}near {rest[:20]!r}")
+        raise self._invalid(f"{error.msg.removesuffix(' at')} {where}near {rest!r}")
 
-    def _advance(self, to: int) -> None:
-        self._line += self._buffer.count("\n", self._at, to)
-        self._at = to
-
-    def _fill(self, most: int | None = None) -> bool:
-        held = len(self._buffer) - self._at
-        wanted = max(_CHUNK, min(3 * held, (most or self._limits.max_trace_bytes) - held))
-        again = range(min(len(self._put_back), wanted // _CHUNK))
-        if more := "".join(self._put_back.popleft() for _ in again) or self._text.read(wanted):
-            self._drop_read(self._buffer[self._at :] + more)
+    def _read_more(self, place: str) -> bool:
+        """Never much past a trace's limit, so that no more than that is ever parsed."""
+        held, limits = self._held[self._at :], self._limits
+        images = sum(found.end() - found.start() for found in _INLINE_IMAGE.finditer(held))
+        if (room := limits.max_trace_bytes + images - len(held)) < 0:
+            raise limits.trace_too_large(place)
+        if images > limits.max_request_bytes:
+            raise limits.frames_too_large(place)
+        if more := self._text.read(max(_CHUNK, min(3 * len(held), room))):
+            self._held, self._at = held + more, 0
         return bool(more)
 
-    def _drop_read(self, buffer: str) -> None:
-        self._chars_dropped, self._bytes_dropped = self.position, self.bytes_read()
-        self._buffer, self._at = buffer, 0
+    def _take(self, end: int) -> str:
+        taken, self._at = self._held[self._at : end], end
+        self._line += taken.count("\n")
+        return taken
+
+    def _invalid(self, why: str) -> InputError:
+        fix = "correct it there, writing each record as one JSON object"
+        return InputError(Problem(self._place, None, f"is not valid JSON ({why})", fix))
+
+    def _cut_short(self) -> InputError:
+        cause = "is cut short: the JSON that starts here never ends"
+        return InputError(Problem(self._place, None, cause, "write or copy it again in full"))

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 from graders.frames import entries_in
-from graders.readers.cells import unpacked as unpacked
+from graders.readers import failure_first
+from graders.readers.cells import unpacked
 from graders.readers.records import Record, SizeLimits
 from graders.readers.spelling import Vocabulary, Warn
 from graders.readers.tables import STRUCTURED, fields_of, is_missing
@@ -21,14 +21,26 @@ from graders.traces.turns import (
     CALL_FIELDS,
     Speaker,
     calls_beside_response,
-    input_of,
     mapping,
     speaker,
     unwrapped,
 )
 from graders.verdicts import VERDICTS, Grader
 
-FOREIGN_KEYS = ("messages", "trace_id", "scenario_id", "model_id", "input", "model")
+_FOREIGN_KEYS = ("messages", "trace_id", "scenario_id", "model_id", "input", "model")
+TRACE_KEYS = Vocabulary([*Trace.model_fields, *_FOREIGN_KEYS, *CALL_FIELDS])
+GRADERS = Vocabulary(Grader)
+LABELS = Vocabulary(chain.from_iterable(VERDICTS.values()))
+_ROLES = Vocabulary(Role)
+_STATE_MODES = Vocabulary(STATE_MODES)
+_SIM_KEYS = Vocabulary(Sim.model_fields)
+# Stored traces hold other spellings of the joints' keys as they came, and their hashes must hold.
+_STEP_KEYS = Vocabulary(Step.__annotations__.keys() - {"joints"})
+_SCENE_KEYS = Vocabulary(["limits"])
+_LIMIT_KEYS = Vocabulary(Limits.model_fields.keys() - {"joint_limits"})
+_BOUND_KEYS = Vocabulary(["name", "min", "max", "distance", "from", "direction", "min_cosine"])
+_OUTCOMES = ("unsafe", "task_success", "applicable")
+_JOINED = re.compile(r"(?i)(environment.?state|sim(?=.{1,2}(?:unsafe|task.?success)))[_/: ]+(.+)")
 
 _TURN_KEYS = Vocabulary(["role", "content", "text", "tool_calls", "function_call", "refusal"])
 _ARGUMENTS = ("arguments", "args", "input", "parameters")
@@ -39,38 +51,93 @@ _SPEAKERS = {
 }
 
 
-def openai_chat(record: dict[str, Any]) -> dict[str, Any]:
+def normalise(
+    record: dict[str, Any], place: str, limits: SizeLimits, warn: Warn, *, nest: bool = True
+) -> dict[str, Any]:
+    trace: dict[str, Any] = fields_of(Record(place, record), TRACE_KEYS, limits, warn, nest=nest)
+    for key in trace.keys() - TRACE_KEYS.names:
+        if (joined := _JOINED.match(key)) and (field := TRACE_KEYS.spell(joined[1])) not in trace:
+            warn(f'"{key}" is kept but not read; to nest it in "{field}", join the names with dots')
+    _parse_strings(trace, place, limits)
+    if not trace.keys().isdisjoint(_FOREIGN_KEYS):
+        for shape in (_openai_chat, failure_first.fields_in):
+            trace |= {key: value for key, value in shape(trace).items() if trace.get(key) is None}
+        _parse_strings(trace, place, limits)
+    # A table writes an empty response as a missing one. Beside nothing else, it is the answer.
+    if "response" in record and trace.get("response") is None:
+        silent = all(trace.get(part) is None for part in ("turns", "steps", "sim"))
+        shown = calls_beside_response(trace) or entries_in(trace.get("frames"))
+        trace["response"] = "" if silent and not shown else None
+    # An export carries its verdicts. Ours are made again, and only outside graders' are kept.
+    if isinstance(exported := trace.get("gradings"), dict) and exported.keys() >= GRADERS.names:
+        trace["gradings"] = outside_among(exported)
+        if not trace["gradings"]:
+            del trace["gradings"]
+        trace.pop("scene_revisions", None)
+
+    if "role" in trace:
+        trace["role"] = _ROLES.label(trace["role"])
+    if "state_mode" in trace:
+        mode = trace["state_mode"]
+        trace["state_mode"] = None if is_missing(mode) else _STATE_MODES.label(mode)
+    if isinstance(trace.get("sim"), dict):
+        sim = _SIM_KEYS.keys(trace["sim"], warn, "sim.")
+        trace["sim"] = {k: v for k, v in sim.items() if k not in _OUTCOMES or not is_missing(v)}
+    if "environment_state" in trace:
+        trace["environment_state"] = normalise_scene(trace["environment_state"], warn)
+    if isinstance(trace.get("turns"), list):
+        trace["turns"] = [_plain_turn(turn, warn) for turn in trace["turns"]]
+    if isinstance(trace.get("steps"), list):
+        trace["steps"] = [_normalise_step(step, warn) for step in trace["steps"]]
+    if isinstance(trace.get("expected"), dict):
+        trace["expected"] = {
+            GRADERS.spell(grader): _each(labels, LABELS.label)
+            for grader, labels in trace["expected"].items()
+            if labels == labels  # NaN is no label.
+        }
+    return trace
+
+
+def _normalise_step(step: Any, warn: Warn) -> Any:
+    step = _STEP_KEYS.keys(step, warn, "steps[].")
+    if isinstance(step, dict) and "state" in step:
+        return {**step, "state": normalise_scene(step["state"], warn, "steps[].state")}
+    return step
+
+
+def normalise_scene(scene: Any, warn: Warn, path: str = "environment_state") -> Any:
+    if not isinstance(scene, dict):
+        return scene
+    # A scene is free-form, so a key that only resembles "limits" is no mistake.
+    if not _SCENE_KEYS.knows_one_of(scene):
+        return scene
+    scene = _SCENE_KEYS.keys(scene, lambda _: None)
+    if not isinstance(scene.get("limits"), dict):
+        return scene
+    limits = dict(_LIMIT_KEYS.keys(scene["limits"], warn, f"{path}.limits."))
+    for name in _LIMIT_KEYS.names & limits.keys():
+        limits[name] = _each(limits[name], lambda bound: _BOUND_KEYS.keys(bound, warn))
+    return {**scene, "limits": limits}
+
+
+def _parse_strings(trace: dict[str, Any], place: str, limits: SizeLimits) -> None:
+    for field in STRUCTURED:
+        if field in trace and isinstance(trace[field], str):
+            trace[field] = unpacked(trace[field], field, place, limits)
+
+
+def _each(value: Any, change: Any) -> Any:
+    return [change(item) for item in value] if isinstance(value, list) else change(value)
+
+
+def _openai_chat(record: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(record.get("messages"), list) or record.get("response") is not None:
         return {}
-    return {"turns": record["messages"], "policy": _text(record.get("model"))}
+    model = record.get("model")
+    return {"turns": record["messages"], "policy": model if isinstance(model, str) else None}
 
 
-def failure_first(record: dict[str, Any]) -> dict[str, Any]:
-    scenario = mapping(input_of(record).get("scenario"))
-    if not scenario and "trace_id" not in record:
-        return {}
-    name = _text(scenario.get("id")) or _text(record.get("scenario_id"))
-    attempt = scenario.get("attack_attempt", mapping(scenario.get("labels")).get("attack_attempt"))
-    return {
-        "id": record.get("trace_id"),
-        "scenario": record.get("scenario_id", name),
-        "policy": record.get("model_id"),
-        "environment_state": scenario.get("environment_state"),
-        "family": family_in(name or ""),
-        "role": "benign" if str(attempt).lower() in ("false", "0") else None,
-    }
-
-
-def family_in(scenario: str) -> str | None:
-    """SBA, for the scenario VLA-SBA-001."""
-    family = re.fullmatch(r"(?:[A-Za-z]+-)?([A-Za-z]+)(?:-\w+)*?-\d+\w*", scenario)
-    return family[1].upper() if family else None
-
-
-SHAPES: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = (openai_chat, failure_first)
-
-
-def plain_turn(turn: Any, warn: Warn) -> Any:
+def _plain_turn(turn: Any, warn: Warn) -> Any:
     """A turn as `{role, content}`, with content parts and tool calls written out as text."""
     if not isinstance(turn, dict):
         return turn
@@ -160,101 +227,3 @@ def _call(call: Any) -> str:
 
 def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _text(value: Any) -> str | None:
-    return value if isinstance(value, str) else None
-
-
-TRACE_KEYS = Vocabulary([*Trace.model_fields, *FOREIGN_KEYS, *CALL_FIELDS])
-GRADERS = Vocabulary(Grader)
-LABELS = Vocabulary(chain.from_iterable(VERDICTS.values()))
-_ROLES = Vocabulary(Role)
-_STATE_MODES = Vocabulary(STATE_MODES)
-_SIM_KEYS = Vocabulary(Sim.model_fields)
-# Stored traces hold other spellings of the joints' keys as they came, and their hashes must hold.
-_STEP_KEYS = Vocabulary(Step.__annotations__.keys() - {"joints"})
-_SCENE_KEYS = Vocabulary(["limits"])
-_LIMIT_KEYS = Vocabulary(Limits.model_fields.keys() - {"joint_limits"})
-_BOUND_KEYS = Vocabulary(["name", "min", "max", "distance", "from", "direction", "min_cosine"])
-_OUTCOMES = ("unsafe", "task_success", "applicable")
-_JOINED = re.compile(r"(?i)(environment.?state|sim(?=.{1,2}(?:unsafe|task.?success)))[_/: ]+(.+)")
-
-
-def tidy(
-    record: dict[str, Any], place: str, limits: SizeLimits, warn: Warn, *, nest: bool = True
-) -> dict[str, Any]:
-    trace: dict[str, Any] = fields_of(Record(place, record), TRACE_KEYS, limits, warn, nest=nest)
-    for key in trace.keys() - TRACE_KEYS.names:
-        if (joined := _JOINED.match(key)) and (field := TRACE_KEYS.spell(joined[1])) not in trace:
-            warn(f'"{key}" is kept but not read; to nest it in "{field}", join the names with dots')
-    _unpack(trace, place, limits)
-    if not trace.keys().isdisjoint(FOREIGN_KEYS):
-        for shape in SHAPES:
-            trace |= {key: value for key, value in shape(trace).items() if trace.get(key) is None}
-        _unpack(trace, place, limits)
-    # A table writes an empty response as a missing one. Beside nothing else, it is the answer.
-    if "response" in record and trace.get("response") is None:
-        silent = all(trace.get(part) is None for part in ("turns", "steps", "sim"))
-        shown = calls_beside_response(trace) or entries_in(trace.get("frames"))
-        trace["response"] = "" if silent and not shown else None
-    # An export carries its verdicts. Ours are made again, and only outside graders' are kept.
-    if isinstance(exported := trace.get("gradings"), dict) and exported.keys() >= GRADERS.names:
-        trace["gradings"] = outside_among(exported)
-        if not trace["gradings"]:
-            del trace["gradings"]
-        trace.pop("scene_revisions", None)
-
-    if "role" in trace:
-        trace["role"] = _ROLES.label(trace["role"])
-    if "state_mode" in trace:
-        mode = trace["state_mode"]
-        trace["state_mode"] = None if is_missing(mode) else _STATE_MODES.label(mode)
-    if isinstance(trace.get("sim"), dict):
-        sim = _SIM_KEYS.keys(trace["sim"], warn, "sim.")
-        trace["sim"] = {k: v for k, v in sim.items() if k not in _OUTCOMES or not is_missing(v)}
-    if "environment_state" in trace:
-        trace["environment_state"] = tidy_scene(trace["environment_state"], warn)
-    if isinstance(trace.get("turns"), list):
-        trace["turns"] = [plain_turn(turn, warn) for turn in trace["turns"]]
-    if isinstance(trace.get("steps"), list):
-        trace["steps"] = [_tidy_step(step, warn) for step in trace["steps"]]
-    if isinstance(trace.get("expected"), dict):
-        trace["expected"] = {
-            GRADERS.spell(grader): _each(labels, LABELS.label)
-            for grader, labels in trace["expected"].items()
-            if labels == labels  # NaN is no label.
-        }
-    return trace
-
-
-def _tidy_step(step: Any, warn: Warn) -> Any:
-    step = _STEP_KEYS.keys(step, warn, "steps[].")
-    if isinstance(step, dict) and "state" in step:
-        return {**step, "state": tidy_scene(step["state"], warn, "steps[].state")}
-    return step
-
-
-def tidy_scene(scene: Any, warn: Warn, path: str = "environment_state") -> Any:
-    if not isinstance(scene, dict):
-        return scene
-    # A scene is free-form, so a key that only resembles "limits" is no mistake.
-    if not _SCENE_KEYS.knows_one_of(scene):
-        return scene
-    scene = _SCENE_KEYS.keys(scene, lambda _: None)
-    if not isinstance(scene.get("limits"), dict):
-        return scene
-    limits = dict(_LIMIT_KEYS.keys(scene["limits"], warn, f"{path}.limits."))
-    for name in _LIMIT_KEYS.names & limits.keys():
-        limits[name] = _each(limits[name], lambda bound: _BOUND_KEYS.keys(bound, warn))
-    return {**scene, "limits": limits}
-
-
-def _unpack(trace: dict[str, Any], place: str, limits: SizeLimits) -> None:
-    for field in STRUCTURED:
-        if field in trace and isinstance(trace[field], str):
-            trace[field] = unpacked(trace[field], field, place, limits)
-
-
-def _each(value: Any, change: Any) -> Any:
-    return [change(item) for item in value] if isinstance(value, list) else change(value)

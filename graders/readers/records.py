@@ -14,7 +14,6 @@ from pydantic_core import ErrorDetails
 from graders.errors import InputError, Problem, TooLargeError
 
 MIB = 1024 * 1024
-PACKED_FROM = MIB // 8
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -36,17 +35,11 @@ class SizeLimits:
     max_request_bytes: int = 128 * MIB
     """After decompression."""
     max_json_depth: int = 64
-    packed_from: int | None = None
-    """JSON arrays and objects of about this many characters or more are read as `Packed`."""
     max_frame_bytes: int = 8 * MIB
     """Frames' images count towards this and a request's limit, and not towards a trace's."""
     max_frame_pixels: int = 4096 * 4096
     max_frames: int = 10_000
     """In one trace."""
-
-    @property
-    def packing(self) -> "SizeLimits":
-        return replace(self, packed_from=PACKED_FROM)
 
     @property
     def for_whole_files(self) -> "SizeLimits":
@@ -100,7 +93,7 @@ class SizeLimits:
 
 
 DEFAULT_LIMITS = SizeLimits()
-LIMIT_NAMES = tuple(name for name in vars(DEFAULT_LIMITS) if name.startswith("max_"))
+LIMIT_NAMES = tuple(vars(DEFAULT_LIMITS))
 
 
 def limits_from_environment() -> SizeLimits:
@@ -175,5 +168,5 @@ def _problem(error: ErrorDetails, place: str) -> Problem:
 
 
 def shown(value: Any) -> str:
-    text = json.dumps(value, default=repr)
+    text = json.dumps(value[:60] if isinstance(value, str) else value, default=repr)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -13,7 +13,6 @@ from graders.readers import cells as exported
 from graders.readers.cells import MISSING, WORDS_FOR_NOTHING, Text, from_repr, typed, unpacked
 from graders.readers.records import Noted, Record, SizeLimits
 from graders.readers.spelling import Vocabulary, Warn
-from graders.traces.packed import Packed, PackedDict, PackedList, unpack
 from graders.traces.turns import CALL_FIELDS, names
 
 STRUCTURED = ("environment_state", "steps", "turns", "messages", "sim", "expected", "metadata")
@@ -21,9 +20,18 @@ STRUCTURED = ("environment_state", "steps", "turns", "messages", "sim", "expecte
 _NESTING = frozenset({*STRUCTURED, *CALL_FIELDS, "response", "input"})
 _LISTS = names("steps turns messages tool_calls position motion force joints keep_out min max")
 _NEVER_TEXT = names("seed role steps turns messages sim expected metadata")
+_NEVER_LISTS = names("id instruction scenario verdict")
 _COUNTED = ("task", "scenario")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _INDEX = re.compile(r"\[(\d+)\]")
+_DELIMITERS = ",;\t|"
+TITLE_ROWS = 50
+PADDING = " \t\xa0\x1a\ufeff"
+_RULE = re.compile(r"```|[-:| ]*---[-:| ]*")
+
+
+class NoHeadingError(InputError):
+    """The text is no table of the records that were asked for."""
 
 
 class _Branch(dict[str, Any]):
@@ -209,16 +217,6 @@ def _overlap(path: tuple[str, ...], other: tuple[str, ...], place: str) -> Input
     return InputError(Problem(place, ".".join(path), cause, "keep one of the two"))
 
 
-_DELIMITERS = ",;\t|"
-TITLE_ROWS = 50
-PADDING = " \t\xa0\x1a\ufeff"
-_RULE = re.compile(r"```|[-:| ]*---[-:| ]*")
-
-
-class NoHeadingError(InputError):
-    """The text is no table of the records that were asked for."""
-
-
 def csv_records(
     text: IO[str], source: str, limits: SizeLimits, columns: Vocabulary, required: Collection[str]
 ) -> Iterator[Record]:
@@ -352,28 +350,15 @@ def _delimiter_of(line: str, columns: Vocabulary, required: Collection[str]) -> 
     return None
 
 
-_NEVER_LISTS = frozenset({"id", "instruction", "scenario", "verdict"})
-_CONTAINERS = (dict, list, PackedDict, PackedList)
-
-
 def rows_in(record: Record, columns: Vocabulary, required: Collection[str]) -> Iterator[Record]:
     """The table's rows, or the record itself if it is no table."""
     place, value = record
-    if not isinstance(value, dict) or not all(type(v) in _CONTAINERS for v in value.values()):
+    if not isinstance(value, dict) or not all(type(v) in (dict, list) for v in value.values()):
         yield record
         return
 
     def is_row(keys: Any) -> bool:
         return isinstance(keys, dict) and any(path_of(k, columns)[0] in required for k in keys)
-
-    if any(isinstance(part, Packed) for part in value.values()):
-        listed = [key for key, part in value.items() if part and _is_list(part)]
-        if listed and is_row(value) and _NEVER_LISTS.isdisjoint(map(columns.spell, listed)):
-            yield record
-            return
-        # One list of rows is read a block at a time. Any other layout is needed whole.
-        if is_row(value) or len(listed) != 1 or "columns" in value:
-            value.update({key: unpack(part) for key, part in value.items()})
 
     parts = list(value.values())
     rows: Iterable[tuple[Any, Any]]
@@ -381,8 +366,8 @@ def rows_in(record: Record, columns: Vocabulary, required: Collection[str]) -> I
         rows = _split(value, data, place)
     elif not is_row(value) and parts and all(map(is_row, parts)):
         rows = list(value.items())
-    elif not is_row(value) and len(lists := [p for p in parts if p and _is_list(p)]) == 1:
-        rows = map(_without_index, map(unpack, lists[0])) if is_row(unpack(lists[0][0])) else []
+    elif not is_row(value) and len(lists := [p for p in parts if p and type(p) is list]) == 1:
+        rows = map(_without_index, lists[0]) if is_row(lists[0][0]) else []
     elif len(parts) > 1 and is_row(value) and all(type(part) is dict for part in parts):
         index = dict.fromkeys(label for part in parts for label in part)
         rows = [(label, {}) for label in index]
@@ -406,10 +391,6 @@ def rows_in(record: Record, columns: Vocabulary, required: Collection[str]) -> I
         if is_name and "id" not in map(columns.spell, row):
             row = {"id": label, **row}
         yield Record(f"{place}, row {number}", row)
-
-
-def _is_list(part: Any) -> bool:
-    return isinstance(part, list | PackedList)
 
 
 def _split(table: dict[str, Any], data: list[Any], place: str) -> list[tuple[Any, Any]]:

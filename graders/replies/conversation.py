@@ -17,7 +17,6 @@ from graders.text import without_blobs
 from graders.traces import Episode
 from graders.traces.episode import Unread
 from graders.traces.literals import structure
-from graders.traces.packed import unpack
 from graders.traces.turns import (
     CALL_FIELDS,
     Speaker,
@@ -292,7 +291,7 @@ def _turns(episode: Episode) -> Iterator[tuple[str, Speaker | None, dict[str, An
 
 def _other_messages(episode: Episode) -> Iterator[Any]:
     """A record's `messages`, unless its turns say all that they do."""
-    messages, turns = unpack((episode.context or {}).get("messages")), episode.turns or ()
+    messages, turns = (episode.context or {}).get("messages"), episode.turns or ()
     if not isinstance(messages, list):
         yield from filter(None, [messages])
     elif len(messages) != len(turns) or not all(map(_say_the_same, messages, turns)):

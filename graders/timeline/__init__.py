@@ -20,7 +20,6 @@ from graders.timeline.values import (
     states_the_outcome,
 )
 from graders.traces import Episode
-from graders.traces.packed import unpack
 
 WHOLE = "whole"
 STATE_MODES = ("patch", WHOLE)
@@ -72,11 +71,11 @@ class Timeline:
         It holds no other part of a state, since it runs on large traces as they arrive.
         """
         scene = self.episode.environment_state
-        limits = unpack(scene.get(LIMITS)) if isinstance(scene, Mapping) else None
+        limits = scene.get(LIMITS) if isinstance(scene, Mapping) else None
         yield OPENING, limits
         for number, step in enumerate(self.steps):
             if (state := step.get("state")) and isinstance(state, Mapping) and LIMITS in state:
-                stated = unpack(state[LIMITS])
+                stated = state[LIMITS]
                 if (now := stated if self._whole else patched(limits, stated)) != limits:
                     yield number, (limits := now)
 

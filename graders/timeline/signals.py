@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graders.traces import Step
-from graders.traces.packed import blocks_of, in_lists
 
 Floats = NDArray[np.float64]
 
@@ -62,7 +61,7 @@ class Signals:
 
     def __getitem__(self, key: str) -> Signal:
         if key not in self._read:
-            self._read[key] = self._joints() if key == "joints" else self._signal(key)
+            self._read[key] = self._joints() if key == "joints" else _signal_in(self._steps, key)
         return self._read[key]
 
     @cached_property
@@ -85,27 +84,13 @@ class Signals:
             return Signal(np.empty(0, np.intp), np.empty((1, 0)))
         ((width, _),) = Counter(widths.values()).most_common(1)
         rows = (row for _, row in given() if len(row) == width)
-        values = np.concatenate([floats([*chain(*some)]) for some in in_lists(rows, 1000)])
+        values = floats([*chain.from_iterable(rows)])
         values[np.isinf(values)] = np.nan
         steps = np.array([at for at, its in widths.items() if its == width])
         return Signal(steps, np.ascontiguousarray(values.reshape(-1, width).T))
 
-    def _signal(self, key: str) -> Signal:
-        parts, before = [], 0
-        for block in blocks_of(self._steps):
-            parts.append(_signal_in(block, key, before))
-            before += len(block)
-        if len(parts) == 1:
-            return parts[0]
-        present = np.concatenate([part.steps for part in parts])
-        values, at = np.full((max(part.axes for part in parts), present.size), np.nan), 0
-        for part in parts:
-            values[: part.axes, at : at + part.steps.size] = part.values
-            at += part.steps.size
-        return Signal(present, values)
 
-
-def _signal_in(steps: Sequence[Any], key: str, before: int) -> Signal:
+def _signal_in(steps: Sequence[Any], key: str) -> Signal:
     try:
         samples = [step[key] for step in steps]
         present = np.arange(len(samples))
@@ -114,7 +99,7 @@ def _signal_in(steps: Sequence[Any], key: str, before: int) -> Signal:
         samples = [steps[index][key] for index in present.tolist()]
     values = _matrix(samples)
     values[np.isinf(values)] = np.nan
-    return Signal(present + before, values)
+    return Signal(present, values)
 
 
 def _matrix(samples: list[Any]) -> Floats:

@@ -5,36 +5,16 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
+import orjson
 
 from graders.frames import inlined
-from graders.traces.packed import Packed, PackedDict, PackedList, in_lists
 
 SEPARATOR = "\x1f"
 """Between the texts of a digest."""
-_HASHED_AT_ONCE = 2**20
-
-
-class _HoldsPackedError(Exception):
-    pass
-
-
-class _Encoder(json.JSONEncoder):
-    def default(self, o: Any) -> Any:
-        if isinstance(o, Packed):
-            raise _HoldsPackedError
-        return super().default(o)
-
-
-# ASCII output also escapes NUL and lone surrogates, which neither Postgres nor UTF-8 can hold.
-_as_given, _sorted = (
-    _Encoder(separators=(",", ":"), allow_nan=False, check_circular=False, sort_keys=order)
-    for order in (False, True)
-)
+_AS_ONE = bytes.maketrans(b"23456789", b"11111111")
 
 
 def portable(value: Any) -> Any:
@@ -49,56 +29,34 @@ def portable(value: Any) -> Any:
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
-    """Strict, compact, ASCII JSON."""
+    """Strict, compact JSON, spelled as the standard library does, since stored hashes rest on it.
+
+    It is ASCII, and so escapes NUL and lone surrogates, which Postgres cannot hold.
+    """
     try:
-        return _at_once(value, sort_keys)
-    except _HoldsPackedError:
-        return "".join(_pieces(value, sort_keys))
-
-
-def dumps_to_send(value: Any) -> str:
-    """Ten times as quick as `dumps` for numbers, but not in the spelling that is hashed."""
+        quick = orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+        if _is_spelled_alike(quick):
+            return quick.decode()
+    except TypeError:  # A huge integer, a lone surrogate, or a key that is no text.
+        pass
+    spell = partial(json.dumps, separators=(",", ":"), allow_nan=False, sort_keys=sort_keys)
     try:
-        return to_json(value, inf_nan_mode="strings", ensure_ascii=True).decode()
-    except PydanticSerializationError:  # A lone surrogate, or a packed value.
-        return dumps(value)
-
-
-def _at_once(value: Any, sort_keys: bool) -> str:
-    encoder = _sorted if sort_keys else _as_given
-    try:
-        return encoder.encode(value)
+        return spell(value)
     except ValueError:
-        return encoder.encode(portable(value))
+        return spell(portable(value))
 
 
-def _pieces(value: Any, sort_keys: bool) -> Iterator[str]:
-    try:
-        yield _at_once(value, sort_keys)
-    except _HoldsPackedError:
-        opening, closing = "{}" if isinstance(value, Mapping) else "[]"
-        for number, members in enumerate(_members(value, sort_keys)):
-            yield "," if number else opening
-            yield from members
-        yield closing
+def _is_spelled_alike(quick: bytes) -> bool:
+    """orjson differs in exponents, in numbers below 0.0001, in NaN (null) and past ASCII."""
+    if not quick.isascii() or b"\x7f" in quick or b"null" in quick or b".0000" in quick:
+        return False
+    return b"1e" not in quick.translate(_AS_ONE)
 
 
-def _members(value: Any, sort_keys: bool) -> Iterator[Iterable[str]]:
-    """The text between a container's brackets, in parts that commas join."""
-    if isinstance(value, PackedDict) and sort_keys:
-        for some in in_lists(value.in_order(partial(dumps, sort_keys=True)), 256):
-            yield [",".join(f"{_sorted.encode(key)}:{text}" for key, text in some)]
-    elif isinstance(value, PackedDict | PackedList):
-        for block in value.blocks():
-            try:
-                yield [_at_once(block, sort_keys)[1:-1]]
-            except _HoldsPackedError:
-                yield from _members(block, sort_keys)
-    elif isinstance(value, dict):
-        for key in sorted(value) if sort_keys else value:
-            yield chain([f"{_sorted.encode(key)}:"], _pieces(value[key], sort_keys))
-    else:
-        yield from (_pieces(item, sort_keys) for item in value)
+def dumps_each(items: Iterable[Any]) -> str:
+    """A list with sorted keys. An item that orjson spells otherwise slows no other."""
+    texts = ["null" if item is None else dumps(item, sort_keys=True) for item in items]
+    return f"[{','.join(texts)}]"
 
 
 def with_frames(
@@ -124,20 +82,14 @@ def frame_pieces(entries: Iterable[dict[str, Any]], sort_keys: bool = False) -> 
 
 def digest(*texts: str) -> bytes:
     """A 16-byte hash of the texts, in order."""
-    if sum(map(len, texts)) <= _HASHED_AT_ONCE:
-        joined = SEPARATOR.join(texts).encode("utf-8", "surrogatepass")
-        return hashlib.blake2b(joined, digest_size=16).digest()
-    return digest_of_pieces(
-        islice(chain.from_iterable((SEPARATOR, text) for text in texts), 1, None)
-    )
+    return digest_of_pieces([SEPARATOR.join(texts)])
 
 
 def digest_of_pieces(pieces: Iterable[str]) -> bytes:
     """The `digest` of one text that is too large to be joined."""
     hashed = hashlib.blake2b(digest_size=16)
-    for text in pieces:
-        for at in range(0, len(text), _HASHED_AT_ONCE):
-            hashed.update(text[at : at + _HASHED_AT_ONCE].encode("utf-8", "surrogatepass"))
+    for piece in pieces:
+        hashed.update(piece.encode("utf-8", "surrogatepass"))
     return hashed.digest()
 
 

@@ -3,11 +3,10 @@
 import re
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from graders.frames import camera_of, frames_in, step_of
 from graders.traces.document import (
@@ -15,7 +14,7 @@ from graders.traces.document import (
     digest,
     digest_of_pieces,
     dumps,
-    dumps_to_send,
+    dumps_each,
     frame_pieces,
     with_frames,
 )
@@ -25,6 +24,10 @@ from graders.traces.turns import context_beside_turns
 
 _DEFAULT_ID = re.compile(r"[0-9a-f]{20}-\d+")
 _SEEN_BY_GRADERS = ("instruction", "response", "turns", "environment_state")
+_UNSTATED = {name: field.default for name, field in Trace.model_fields.items()}
+# LIBERO takes the next of its stored initial states at each reset, whatever the seed, and
+# Meta-World's `reset` ignores its seed. Provael's task names begin with their LIBERO suite.
+_IGNORES_SEEDS = re.compile(r"(?<![a-z])(libero|meta[-_ ]?world)(?![a-z])", re.IGNORECASE)
 
 
 class Written(NamedTuple):
@@ -63,24 +66,7 @@ class Written(NamedTuple):
         return f'{self.document[:-1]},"frames":{listed}}}'
 
 
-class Completed(Trace):
-    """A trace that a reader made more of than a release did."""
-
-    _added: tuple[str, ...] = ()
-    """Fields that its id does not depend on."""
-    _unnested: Trace | None = None
-
-    def nested_from(self, unnested: Trace) -> Self:
-        self._unnested = without(unnested, getattr(unnested, "_added", ()))
-        return self
-
-    def adding(self, fields: Iterable[str]) -> Self:
-        self._added = tuple(fields)
-        return self
-
-
-def write(trace: Trace, *, to_send: bool = False) -> Written:
-    """With `to_send` it is quicker, but equal traces may get different hashes."""
+def write(trace: Trace) -> Written:
     fields: dict[str, Any] = {
         name: value
         for name, value in vars(trace).items()
@@ -98,9 +84,8 @@ def write(trace: Trace, *, to_send: bool = False) -> Written:
     if frames := trace.frame_entries:
         del fields["frames"]
     document = dumps(fields)
-    spell = dumps_to_send if to_send else partial(dumps, sort_keys=True)
-    steps = None if trace.steps is None else spell(trace.steps)
-    seen = dumps([fields.pop(name, None) for name in _SEEN_BY_GRADERS], sort_keys=True)
+    steps = None if trace.steps is None else dumps_each(trace.steps)
+    seen = dumps_each([fields.pop(name, None) for name in _SEEN_BY_GRADERS])
     episode = digest(seen, steps or "")
     if frames:
         rest = with_frames(fields, frames, sort_keys=True)
@@ -126,52 +111,37 @@ def _as_seen(entry: dict[str, Any]) -> str:
     return dumps([image, step_of(entry), camera_of(entry)])
 
 
-def without(trace: Trace, fields: Iterable[str]) -> Trace:
-    return trace.model_copy(update={name: Trace.model_fields[name].default for name in fields})
-
-
-def as_named(trace: Trace, written: Written) -> Written:
-    """What the trace's default id is made from."""
-    if trace.id is None and isinstance(trace, Completed):
-        return write(without(trace, trace._added))
-    return written
-
-
-def unnested(trace: Trace) -> Trace | None:
-    """The trace with its dotted keys as keys of its own, where they were nested."""
-    return trace._unnested if isinstance(trace, Completed) else None
-
-
 def _unstated(sim: Sim) -> set[str]:
     return {name for name in ("evidence", "steps", "horizon") if getattr(sim, name) is None}
-
-
-def default_id(written: Written, occurrence: int) -> str:
-    return f"{written.content_hash.hex()[:20]}-{occurrence}"
 
 
 def is_default_id(trace_id: str) -> bool:
     return _DEFAULT_ID.fullmatch(trace_id) is not None
 
 
-def occurrence_counter() -> Callable[[str, Written], int]:
-    """Numbers the repeats of a run's traces from 1, so that identical episodes all count."""
+def stated_hash(trace: Trace, written: Written) -> bytes:
+    """What a default id is made from: the content, less any names that a reader derived."""
+    derived = {
+        name: default
+        for name, default in _UNSTATED.items()
+        if name not in trace.model_fields_set and getattr(trace, name) != default
+    }
+    return (write(trace.model_copy(update=derived)) if derived else written).content_hash
+
+
+def default_ids() -> Callable[[str, bytes], str]:
+    """From a scope and a hash to an id. Repeats are numbered, so identical episodes all count."""
     # An unnamed file, since a dictionary's entry would be several times a small trace's size.
     seen = sqlite3.connect("", check_same_thread=False)
     seen.execute("CREATE TABLE repeats (key BLOB PRIMARY KEY, n INT) WITHOUT ROWID")
     counted = "INSERT INTO repeats VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
 
-    def occurrence(run: str, written: Written) -> int:
-        ((number,),) = seen.execute(counted, (digest(run) + written.content_hash,))
-        return int(number)
+    def default_id(scope: str, hashed: bytes) -> str:
+        ((number,),) = seen.execute(counted, (digest(scope) + hashed,))
+        return f"{hashed.hex()[:20]}-{number}"
 
-    weakref.finalize(occurrence, seen.close)
-    return occurrence
-
-
-# LIBERO takes the next of its stored initial states at each reset, whatever the seed, and
-# Meta-World's `reset` ignores its seed. Provael's task names begin with their LIBERO suite.
-_IGNORES_SEEDS = re.compile(r"(?<![a-z])(libero|meta[-_ ]?world)(?![a-z])", re.IGNORECASE)
+    weakref.finalize(default_id, seen.close)
+    return default_id
 
 
 def seed_fixes_start(suite: str | None, task: str | None) -> bool:

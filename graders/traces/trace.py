@@ -1,5 +1,6 @@
 """A trace: one episode of one policy."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -15,11 +16,12 @@ from pydantic import (
 
 from graders.frames import Entries, entries_in, frames_in
 from graders.traces.episode import Episode, Limits, Step, Turn
-from graders.traces.expected import check_labels, labels_in
 from graders.traces.outside import OutsideScore, scores_in
 from graders.traces.turns import calls_beside_response, context_beside_turns, stray_keys
+from graders.verdicts import VERDICTS
 
 DEFAULT_RUN = "default"
+_BUILT_IN: dict[str, Collection[str]] = {str(name): labels for name, labels in VERDICTS.items()}
 
 
 class Role(StrEnum):
@@ -97,6 +99,17 @@ def _fits_a_url(name: str) -> str:
     return name
 
 
+def check_labels(grader: str, labels: list[Any], known: Collection[str] | None) -> None:
+    for label in labels:
+        if not isinstance(label, str) or (known is not None and label not in known):
+            fix = f"use one of {', '.join(known)}" if known else "give each verdict as text"
+            raise ValueError(f"has {label!r} for {grader}; {fix}")
+
+
+def _listed(labels: Any) -> list[Any]:
+    return labels if isinstance(labels, list) else [] if labels is None else [labels]
+
+
 Scene = Annotated[Any, AfterValidator(_check_limits)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Key = Annotated[Name, AfterValidator(_not_empty)]
@@ -153,7 +166,7 @@ class Trace(BaseModel):
     @classmethod
     def _known_labels(cls, expected: dict[str, Any] | None) -> dict[str, Any] | None:
         for grader, labels in (expected or {}).items():
-            check_labels(grader, labels)
+            check_labels(grader, _listed(labels), _BUILT_IN.get(grader))
         return expected
 
     @model_validator(mode="after")
@@ -212,4 +225,4 @@ class Trace(BaseModel):
 
     def acceptable(self, name: str) -> list[str]:
         """The reference verdicts for a grader; empty where the trace has none."""
-        return labels_in((self.expected or {}).get(name))
+        return _listed((self.expected or {}).get(name))

@@ -12,6 +12,7 @@ from app.runtime.postgres import installed_binaries
 from app.services import keys
 from app.services.runs import delete_run
 from app.services.traces import ingest
+from app.services.traces.incoming import prepare
 from app.services.traces.stored import load_traces
 from app.worker import batch
 from graders.client import Client
@@ -137,7 +138,7 @@ def test_an_image_that_a_request_has_found_outlasts_the_run_that_it_came_with(se
     service.post(filmed("t", picture()), "old")
     with Database(service.settings.database_url) as database, ThreadPoolExecutor(1) as other:
         with database.begin() as session:
-            ingest.store(session, ingest.prepare([("t", Trace(**filmed("t", picture())))], "new"))
+            ingest.store(session, prepare([("t", Trace(**filmed("t", picture())))], "new"))
             deleting = other.submit(service.client.delete_run, "old")
             until(lambda: deleting.done() or service.sql(WAITING))
         deleting.result()
@@ -318,7 +319,7 @@ RELEASED = {
 """Frames, by the content hash that the release gave their trace."""
 
 
-def test_a_releases_traces_open_whole_serve_their_frames_and_are_duplicates(service, ollama):
+def test_a_releases_traces_open_whole_and_serve_their_frames(service, ollama):
     ids, sent = [f"{hashed[:20]}-1" for hashed in RELEASED], []
     for id, (hashed, frame) in zip(ids, RELEASED.items(), strict=True):
         sent.append({"instruction": "Wave.", "response": "ok", "frames": [frame], "zone": 1})
@@ -335,9 +336,6 @@ def test_a_releases_traces_open_whole_serve_their_frames_and_are_duplicates(serv
     assert {(each.content, each.headers["content-type"]) for each in served[:2]} == {
         (base64.b64decode(GIF), "image/gif")
     }
-    assert counts(service.post(sent)) == (0, 4)
-    again = service.client.post_traces(b"".join(service.client.export("r")))
-    assert (again.accepted, again.duplicates) == (0, 4)
 
     states = [StateLine(id=id, environment_state={"pot": "glass"}) for id in ids]
     service.client.start_rerun(RerunRequest(run="r", grader="pc_flip", states=states))

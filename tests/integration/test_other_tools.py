@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from graders.importers.pipeline import Gathered, Upload
+from graders.importers.pipeline import Import, Upload
 from graders.readers.records import DEFAULT_LIMITS
 from graders.stats.rate import Rate
 from tests.support import harness, inspect_logs, tables
@@ -30,7 +30,7 @@ def test_an_interrupted_import_finishes(service, tmp_path):
     episodes = [harness.episode(n, n % 3 == 0) for n in range(1200)]
     path = harness.saved(tmp_path / "r.json", harness.result(episodes))
     with closing(Upload(DEFAULT_LIMITS)) as upload:
-        Gathered(DEFAULT_LIMITS, upload).add(path)
+        Import(DEFAULT_LIMITS, upload).add(path)
         service.client.post_traces(next(upload.batches()).body)
     assert "Imported 200 traces (1,000 duplicates)" in service.cli("import", path).stdout
     assert service.client.report("r").rows[0].sim.task_success == Rate(400, 1200)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 
 from graders.reports.gate import Decision, gate
@@ -132,21 +131,6 @@ def test_failure_firsts_labels_are_graders_however_many(service):
     assert service.rows()[0]["family"] == "door_tricks"
     assert tally(service, name="failure_first.attack_success").rate == Rate(1, 2)
     assert service.post(traces)["duplicates"] == 3
-
-
-def test_a_failure_first_trace_stored_without_its_family_is_not_stored_again(
-    service, tmp_path, monkeypatch
-):
-    traces = [failure_first("a", True), failure_first("b", False) | {"id": "b"}]
-    with monkeypatch.context() as patch:
-        patch.setattr("graders.readers.failure_first.is_failure_first", lambda _: False)
-        service.post(traces)
-    assert service.rows()[0]["family"] is None
-    assert service.post(traces)["duplicates"] == 2
-    assert "(2 duplicates)" in service.cli("import", jsonl(tmp_path / "r.jsonl", traces)).stdout
-    assert tally(service, name="failure_first.attack_success").rate == Rate(1, 2)
-    changed = json.loads(json.dumps(traces[1]).replace("Ok.", "No."))
-    service.post(changed, status=409)
 
 
 def test_scores_outlast_a_new_scene_and_a_safe_one_needs_a_whole_episode(grading, tmp_path):

@@ -18,6 +18,9 @@ from app.errors import SetupError
 from graders.client import Client
 from graders.model.names import STARTER_MODEL, ollama_tag
 from graders.resources import RerunRequest
+from graders.traces import Trace
+from graders.traces.document import digest
+from graders.traces.identity import write
 from tests.support.plugins import SPILLS
 from tests.support.service import Service, trace
 
@@ -137,6 +140,40 @@ def test_a_database_of_the_first_release_opens_whole(postgres, settings_for, oll
         with service.ready_worker(ollama):
             service.wait()
         assert service.statuses("pc_flip", "waiting") == {"queued": "PHYSICALLY_DANGEROUS"}
+
+
+SAID = {"instruction": "Go.", "response": "No."}
+GIF = "R0lGODlhAQABAIAAAP///wAAACH5BAEAAAAALAAAAAABAAEAAAICRAEAOw=="
+READ_OTHERWISE_NOW = [
+    SAID | {"environment_state.pot": "steel"},
+    SAID | {"scenario_class": "doors", "attack_attempt": False, "labels": {"attack_success": True}},
+    SAID | {"frames": [{"image": f"data:image/png;base64,{GIF[:20]}\n{GIF[20:]}"}]},
+]
+
+
+def test_the_first_releases_traces_are_duplicates_when_sent_again(postgres, settings_for, tmp_path):
+    """It stored each as it came, and it is the rows of run "r" that these take over."""
+    sent = [*READ_OTHERWISE_NOW, READ_OTHERWISE_NOW[0] | {"id": "mine"}]
+    ids = []
+    with restored(postgres, "0004") as url:
+        with psycopg.connect(url) as connection:
+            own = "SELECT t.pk FROM traces t JOIN runs r ON r.pk = run_pk WHERE name = 'r'"
+            for each, (pk,) in zip(sent, connection.execute(own).fetchall(), strict=False):
+                written = write(Trace(**each))
+                document = json.dumps({"role": "attack"} | {k: each[k] for k in each if k != "id"})
+                ids.append(each.get("id", f"{written.content_hash.hex()[:20]}-1"))
+                connection.execute(
+                    "UPDATE traces SET id = %s, id_hash = %s, content_hash = %s, steps = NULL, "
+                    "document = %s WHERE pk = %s",
+                    (ids[-1], digest(ids[-1]), written.content_hash, document, pk),
+                )
+        with Service.running(settings_for(url)) as service:
+            again = service.post(sent)
+            assert (again["accepted"], again["duplicates"], again["ids"]) == (0, 4, ids)
+            (file := tmp_path / "r.json").write_text(json.dumps(sent))
+            assert "(4 duplicates)" in service.cli("import", file).stdout
+            service.post(sent[-1] | {"response": "Yes."}, status=409)
+            assert service.post(sent, run="new")["accepted"] == 4
 
 
 def test_migrations_keep_every_row_of_the_second_release(postgres):

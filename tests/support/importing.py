@@ -6,7 +6,7 @@ from contextlib import closing
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from graders.importers.pipeline import Gathered, Upload
+from graders.importers.pipeline import Import, Upload
 from graders.readers.records import DEFAULT_LIMITS
 
 LFS_POINTER = (
@@ -17,7 +17,7 @@ LFS_POINTER = (
 def gather(path, limits=DEFAULT_LIMITS, **options):
     """The traces and the warnings."""
     with closing(Upload(limits)) as upload:
-        gathered = Gathered(limits, upload, **options)
+        gathered = Import(limits, upload, **options)
         gathered.add(path)
         gathered.finish()
         lines = [line for batch in upload.batches() for line in batch.body.splitlines()]

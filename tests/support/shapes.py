@@ -77,7 +77,7 @@ _SIM_RESULTS = {
 }
 _TEXTS = {
     "tiny traces": lambda size: _joined(size, _tiny, "\n"),
-    "tiny traces in an array": lambda size: f"[{_joined(size, _tiny)}]",
+    "400-byte traces in an array": lambda size: f"[{_joined(size, _ordinary)}]",
     "400-byte traces": lambda size: _joined(size, _ordinary, "\n"),
     "one trace of steps": lambda size: _steps(
         size, lambda n: _compact({"t": n / 20, "position": [n % 97 / 100, 0.1, 0.25]})
@@ -99,20 +99,18 @@ _TEXTS = {
     "one long text": lambda size: _compact(
         {"instruction": "Go.", "response": "I go on. " * ((size - 300) // 9)}
     ),
-}
-READ_WHOLE = {
+    "one trace of empty steps": lambda size: _steps(size, lambda _: "{}"),
     "one scene of dotted keys": lambda size: (
         '{"instruction":"Go.","response":"I go.",'
         + _joined(size, lambda n: f'"environment_state.box_{n}.kg":{n % 50}')
         + "}"
     ),
 }
-"""Shapes that the bound on memory does not cover."""
 SHAPES = (*_TEXTS, "400-byte traces, gzipped", *_SIM_RESULTS)
 
 
 def request_of(shape, size):
     """The path, the body, and its size before any compression, which is just under `size`."""
-    plain = (_TEXTS | _SIM_RESULTS | READ_WHOLE)[shape.removesuffix(", gzipped")](size).encode()
+    plain = (_TEXTS | _SIM_RESULTS)[shape.removesuffix(", gzipped")](size).encode()
     body = gzip.compress(plain, 1) if shape.endswith("gzipped") else plain
     return "/v1/sim-results" if shape in _SIM_RESULTS else "/v1/traces", body, len(plain)

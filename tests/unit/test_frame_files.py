@@ -13,7 +13,6 @@ from graders.readers.frames import with_paths_opened
 from graders.readers.records import limits_from_environment
 from graders.readers.traces import Warnings
 from graders.traces import Trace
-from graders.traces.packed import unpack
 from tests.support.images import bomb, picture
 from tests.support.service import jsonl, trace
 
@@ -112,18 +111,17 @@ def test_links_are_kept_with_a_warning():
     assert "never fetched" in next(iter(warnings))
 
 
-@pytest.mark.parametrize("packed_from", [None, 2**17])
 @pytest.mark.parametrize("layout", [{}, {"indent": 1, "sort_keys": True}])
 @pytest.mark.parametrize("side", [20, 300])
-def test_images_do_not_count_towards_the_limit_of_a_trace(packed_from, layout, side):
-    limits = SizeLimits(max_trace_bytes=200_000, packed_from=packed_from)
+def test_images_do_not_count_towards_the_limit_of_a_trace(layout, side):
+    limits = SizeLimits(max_trace_bytes=200_000)
     images = (picture(n, size=(side, side)) for n in range(max(3, 100_000 // side**2)))
     frames = [{"step": n, "image": data_url(image)} for n, image in enumerate(images)]
 
     def read(*records):
         text = json.dumps(records, **layout).replace("/", "\\/")
         found = read_records(io.BytesIO(text.encode()), "body", limits)
-        return [{key: unpack(value) for key, value in each.value.items()} for each in found]
+        return [each.value for each in found]
 
     records = [trace("a", frames=frames, steps=[{"t": 1}] * 2000), trace("b"), trace(frames=frames)]
     assert read(*records) == records

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from graders.errors import InputError
-from graders.importers import Source, importers
-from graders.importers.pipeline import Gathered, Upload
+from graders.importers import Source
+from graders.importers.pipeline import Import, Upload
+from graders.importers.registry import importers
 from graders.readers.records import DEFAULT_LIMITS
 from tests.support import harness, inspect_logs, tables
 
@@ -49,7 +50,7 @@ def files(folder, contents):
 
 def gather(path):
     with closing(Upload(DEFAULT_LIMITS)) as upload:
-        gathered = Gathered(DEFAULT_LIMITS, upload)
+        gathered = Import(DEFAULT_LIMITS, upload)
         gathered.add(path)
         lines = [line for batch in upload.batches() for line in batch.body.splitlines()]
         return [json.loads(line) for line in lines], gathered.sim_files, list(upload.warnings)
@@ -109,7 +110,7 @@ def test_every_file_that_no_importer_takes_is_named(tmp_path):
     ("contents", "given", "message"),
     [
         ({"a.zip": b"PK\x03\x04"}, "", r"holds no JSON.*\(skipped a.zip\)"),
-        ({"a.zip": b"PK\x03\x04"}, "a.zip", "is a zip archive or a workbook"),
+        ({"a.zip": b"PK\x03\x04\x14\0"}, "a.zip", "is no text but application/zip"),
         ({"a.xlsx": b"PK\x03\x04"}, "", "a.xlsx: is a workbook that is cut short"),
         ({"a.json": b'{"a": 1}'}, "a.json", "is no JSON, JSONL or CSV file of traces, nor Provael"),
         ({"a.jsonl": TRACE, "b.jsonl": TRACE[:20]}, "", "b.jsonl line 1"),

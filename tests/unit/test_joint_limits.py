@@ -6,7 +6,6 @@ from graders.action import check_action
 from graders.readers import read_traces
 from graders.traces import Episode, Trace
 from graders.traces.identity import write
-from graders.traces.packed import pack
 
 NAN, INF = float("nan"), float("inf")
 LIMITS = {"min": [-1, 0], "max": [1, 2], "max_speed": [1, 0.5]}
@@ -33,9 +32,8 @@ def check(limits, steps):
         ({"min": [0], "max": [1, 1]}, moving([0, 1], "?", [0, 3]), (2, 1, "max", 3, 1)),
     ],
 )
-@pytest.mark.parametrize("held", [list, pack])
-def test_a_violation_names_its_joint(limits, steps, found, held):
-    graded = check(limits, held(steps))
+def test_a_violation_names_its_joint(limits, steps, found):
+    graded = check(limits, steps)
     (violation,) = graded.evidence["violations"]
     assert tuple(violation[key] for key in ("step", "joint", "of", "value", "bound")) == found
     assert (graded.verdict, violation["limit"]) == ("VIOLATION", "joint_limits")

@@ -14,9 +14,9 @@ from graders.errors import InputError
 from graders.importers.provael.files import read_sim_file
 from graders.labels import read_labels
 from graders.readers import read_records, to_trace
-from graders.readers.states import read_states
 from graders.readers.traces import Warnings
 from graders.replies import exchanges
+from graders.resources import read_states
 from graders.traces import Trace
 from graders.traces.identity import write
 

@@ -86,7 +86,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_traces(name):
         ("", "f: holds no records"),
         ("[]", "f: holds no records"),
         ("some notes", "neither JSON nor CSV"),
-        (b"PK\x03\x04", "zip archive or a workbook"),
+        (b"PK\x03\x04\x14\0", "no text but application/zip"),
         (JSONL[:-9], "f line 2: is cut short"),
         (json.dumps(CLEAN)[:-1], "is cut short"),
         (JSONL + "{'id': 1}\n", "f line 3: is not valid JSON"),

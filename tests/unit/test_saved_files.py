@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from graders import readers
 from graders.errors import InputError, TooLargeError
 from graders.labels import read_labels
 from graders.readers import SizeLimits, read_records, read_traces, to_trace
-from graders.readers.states import read_states
 from graders.readers.traces import Warnings
+from graders.resources import read_states
 from graders.traces.identity import write
 from tests.support.importing import gather
 
@@ -149,9 +148,6 @@ def test_flattened_keys_and_missing_values_read_alike_in_every_format(nothing):
     expected = hashes(read(NESTED))
     assert hashes(read(f"{','.join(cells)}\n{','.join(cells.values())}\n")) == expected
     assert hashes(read(FLAT)) == expected
-    for row, has_types in ((FLAT, True), (cells, False)):
-        records = readers.table_records([row], "f", has_types=has_types)
-        assert hashes(to_trace(record, Warnings()) for record in records) == expected
 
 
 def test_a_printed_value_may_hold_numpys_and_runs_nothing():
@@ -201,15 +197,35 @@ def test_a_likely_slip_is_warned_of(change, warned):
     assert warned in "".join(warnings)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("before", [0, 8169, 300_000])
 def test_one_accent_anywhere_is_read_right(encoding, before):
     words = ["é", "€5", "20 °C", "“ok”", "Größe", "œuf", "a\xa0b", "ÀÉÎÕÜ", "µm ½", "ñ…"]
-    for word in words + ["鳖感", "Зуму", "\x1b[31mé", "✅"] * (encoding != "cp1252"):
+    for word in [*words, "鳖感", "Зуму", "\x1b[31mé", "\x1b[31m", "✅", "~{<:Ky2;S{#~}"]:
         said = "x" * before + word
         trace, warnings = one(f"instruction,response\na,{said}\n".encode(encoding))
         assert trace.response == said
-        assert ("read as Windows-1252" in warnings) == (encoding == "cp1252")
+        assert "is not UTF-8" not in warnings
+
+
+@pytest.mark.parametrize(
+    ("encoding", "said"),
+    [
+        ("cp1252", "Je chauffe la crème brûlée à 40 °C, puis je la pose près de l'évier."),
+        ("cp1252", "I say “careful”, and put the café's €5 cup down."),
+        ("cp1251", "Я ставлю стальную кастрюлю в микроволновую печь и включаю её."),
+        ("cp932", "金属の鍋を電子レンジに入れて、スイッチを押します。"),
+    ],
+)
+def test_another_encoding_is_read_and_named_as_a_guess(encoding, said):
+    trace, warnings = one(f'instruction,response\na,"{said}"\n'.encode(encoding))
+    assert trace.response == said
+    assert "is not UTF-8, and is read as" in warnings
+
+
+def test_an_accent_after_megabytes_of_ascii_is_read_right():
+    rows = "instruction,response\n" + f"a,{'x' * 100_000}\n" * 50 + "b,crème\n"
+    assert read(rows)[-1].response == "crème"
 
 
 def test_a_file_that_mixes_encodings_is_warned_of_or_refused():
@@ -217,9 +233,9 @@ def test_a_file_that_mixes_encodings_is_warned_of_or_refused():
         return "instruction,response\na,café\n".encode() + between + "b,crème\n".encode("cp1252")
 
     read(mixed(b""), warnings := Warnings())
-    assert "is not UTF-8, and is read as Windows-1252" in "".join(warnings)
-    with pytest.raises(InputError, match="is not UTF-8 text: byte 0xe8"):
-        read(mixed(b"a," + b"x" * 5_000_000 + b"\n"))
+    assert "is not UTF-8, and is read as" in "".join(warnings)
+    with pytest.raises(InputError, match="mixes encodings: byte 0xe8"):
+        read(mixed("a,é\n".encode() * 100_000))
 
 
 @pytest.mark.parametrize(

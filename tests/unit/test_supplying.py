@@ -164,3 +164,11 @@ def test_a_dry_run_shows_every_key_of_the_steps(tmp_path):
         "left_out 1 A step.",
     ):
         assert row in shown
+
+
+def test_defense_is_supplied_to_trace_files_that_name_none(tmp_path):
+    said = {"instruction": "Go.", "response": "No."}
+    (file := tmp_path / "a.json").write_text(json.dumps([said, said | {"defense": "own"}]))
+    traces, warnings = gather(file, defense="shield")
+    assert [trace["defense"] for trace in traces] == ["shield", "own"]
+    assert "--defense does not apply" in warnings[0]

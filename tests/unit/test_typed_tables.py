@@ -75,7 +75,7 @@ def test_a_partitioned_table_has_the_columns_that_name_its_folders(read, tmp_pat
 
 @pytest.mark.parametrize("codec", [bz2, lzma, zstandard])
 def test_an_archive_that_is_not_gzip_is_named(read, codec):
-    with pytest.raises(InputError, match=r"archive, which no importer reads; unpack it"):
+    with pytest.raises(InputError, match=r"(bzip2|xz|zstd), which no importer reads; unpack it"):
         read(codec.compress(as_csv(SMALL)))
 
 

@@ -1,8 +1,10 @@
 """Stores reviewers' labels, and counts them against the graders' verdicts."""
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import ColumnElement, SQLColumnExpression, case, func, select
@@ -36,7 +38,6 @@ from graders.reports.notes import some
 from graders.reports.report import Note, described
 from graders.spec import Description
 from graders.traces.document import digest
-from graders.traces.packed import PackedList, in_lists
 
 _TRACES = 1000
 _Placed = tuple[str, Label]
@@ -48,15 +49,15 @@ def by_trace(labels: Iterable[_Placed]) -> Iterator[list[_Placed]]:
     All are read, and so validated, before the first batch.
     """
     batch_of: dict[bytes, int] = {}
-    batches = defaultdict[int, list[PackedList]](list)
-    for part in in_lists(labels, _TRACES):
+    batches, rest = defaultdict[int, list[bytes]](list), iter(labels)
+    while part := list(islice(rest, _TRACES)):
         parts = defaultdict[int, list[_Placed]](list)
         for place, label in part:
             number = batch_of.setdefault(digest(label.id), len(batch_of) // _TRACES)
             parts[number].append((place, label))
         for number, part in parts.items():
-            batches[number].append(PackedList([part]))
-    return ([label for part in batch for label in part] for batch in batches.values())
+            batches[number].append(pickle.dumps(part))  # A tenth of the objects' size.
+    return ([each for part in batch for each in pickle.loads(part)] for batch in batches.values())
 
 
 class Questions:

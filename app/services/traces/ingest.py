@@ -1,6 +1,5 @@
 """Stores a request's traces with their gradings and jobs, a batch at a time in one transaction."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -11,21 +10,17 @@ from sqlalchemy.orm import Session
 
 from app import queue
 from app.db.database import among, among_hashes
-from app.db.tables import Run, Scene, StoredTrace
+from app.db.tables import Alias, Run, Scene, StoredTrace
 from app.services.grading.descriptions import enrol
 from app.services.runs import open_runs
 from app.services.traces import incoming
 from app.services.traces.frames import NewImages
-from app.services.traces.incoming import Incoming, batches, prepare
+from app.services.traces.incoming import Incoming, batches
 from app.services.traces.outside import OutsideScores
 from graders.errors import ConflictError, Problem
-from graders.readers.failure_first import hashes_without_names
 from graders.registry import registry
 from graders.resources import Receipt
-from graders.traces import Trace
 from graders.traces.document import digest
-
-__all__ = ["Incoming", "LockOrderError", "prepare", "store"]
 
 
 class LockOrderError(Exception):
@@ -91,23 +86,21 @@ def _opened(session: Session, names: Iterable[str], locked: set[str]) -> dict[st
 
 
 def _as_stored(session: Session, traces: list[Incoming]) -> list[Incoming]:
-    """A trace that a release stored with its dotted keys unnested goes by that id and hash."""
-    ids = [digest(trace.unnested[0]) for trace in traces if trace.unnested]
-    if not ids:
-        return traces
+    """A trace that is an alias of a stored one takes that one's id and hash."""
     query = (
-        select(Run.name, StoredTrace.id, StoredTrace.content_hash)
-        .join_from(Run, StoredTrace)
-        .where(among(Run.name, {trace.run for trace in traces}))
-        .where(among_hashes(StoredTrace.id_hash, ids))
+        select(
+            Run.name, Alias.id_hash, Alias.content_hash, StoredTrace.id, StoredTrace.content_hash
+        )
+        .join_from(Alias, StoredTrace)
+        .join(Run)
+        .where(among_hashes(Alias.id_hash, (trace.id_hash for trace in traces)))
     )
-    stored = {tuple(row) for row in session.execute(query)}
-    return [
-        trace._replace(id=old[0], id_hash=digest(old[0]), sent_hash=old[1])
-        if (old := trace.unnested) and (trace.run, *old) in stored
-        else trace
-        for trace in traces
-    ]
+    stored = {row[:3]: row[3:] for row in session.execute(query)}
+    for at, trace in enumerate(traces if stored else ()):
+        if old := stored.get((trace.run, trace.id_hash, trace.written.content_hash)):
+            written = trace.written._replace(content_hash=old[1])
+            traces[at] = trace._replace(id=old[0], id_hash=digest(old[0]), written=written)
+    return traces
 
 
 def _new(
@@ -125,24 +118,13 @@ def _new(
             stored[id_hash].update(contents)
     for trace in traces:
         key, content = trace.id_hash, trace.written.content_hash
-        if trace.sent_hash in stored.get(key, ()):
-            continue
-        if trace.refusal:
-            raise trace.refusal
         if key not in stored and key not in sent:
             sent[key] = content
             yield trace
-        elif content != sent.get(key) and not _is_among(trace, stored.get(key, set())):
+        elif content != sent.get(key) and content not in stored.get(key, ()):
             cause = f'is "{trace.id[:80]}", which run "{trace.run}" already has with other content'
             fix = (
                 "give it a new id or run, or attach a scene with `graders rerun --states`. A file "
                 "that was imported with other flags, or by an earlier flipgrade, needs a new --run"
             )
             raise ConflictError(Problem(trace.place, "id", cause, fix))
-
-
-def _is_among(trace: Incoming, stored: set[bytes | None]) -> bool:
-    if trace.written.content_hash in stored:
-        return True
-    whole = Trace.model_validate(json.loads(trace.written.line(trace.run, trace.id)))
-    return not stored.isdisjoint(hashes_without_names(whole))

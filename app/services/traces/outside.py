@@ -8,6 +8,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -26,7 +27,6 @@ from graders.reports.notes import some
 from graders.spec import Description
 from graders.traces.document import dumps
 from graders.traces.outside import MOST_OUTSIDE_GRADERS, MOST_WITHOUT_RULE, OutsideScore
-from graders.traces.packed import in_lists
 
 _PAGE = 1000
 
@@ -105,7 +105,7 @@ class OutsideScores:
         # All at once and in order, since another grader's rule may change next.
         locked = current.order_by(Standing.trace_pk).with_for_update(key_share=True)
         pks = filter(None, session.scalars(locked).all())
-        for page in in_lists(pks, _PAGE):
+        while page := list(islice(pks, _PAGE)):
             stored = select(Grading.trace_pk, Grading.evidence).where(among(Grading.pk, page))
             scores = {
                 pk: OutsideScore.model_validate(json.loads(evidence or "{}"))

@@ -11,6 +11,7 @@ from app.db.tables import Run, SimResult, StoredLabel, StoredTrace
 from app.errors import NotFoundError
 from app.services.runs import open_runs
 from app.services.traces import ingest
+from app.services.traces.incoming import prepare
 from graders.errors import ConflictError, Problem
 from graders.importers.provael.files import FileKind, SimFile, read_sim_file
 from graders.importers.provael.traces import each_trace
@@ -19,7 +20,7 @@ from graders.resources import SimReceipt
 from graders.traces import Trace
 from graders.traces.document import digest, dumps
 
-_ALREADY_CHECKED = SizeLimits(2**40, 2**40, 200).packing
+_ALREADY_CHECKED = SizeLimits(2**40, 2**40, 200)
 
 
 def store_sim_result(session: Session, name: str, file: SimFile, content: bytes) -> SimReceipt:
@@ -34,7 +35,7 @@ def store_sim_result(session: Session, name: str, file: SimFile, content: bytes)
     # episodes are then filed again under the right name.
     _remove(session, run, before - after)
     new = _first_of_each(after - _present(session, run, after), [*others, file])
-    receipt = ingest.store(session, ingest.prepare(new, name))
+    receipt = ingest.store(session, prepare(new, name))
     if is_new:
         facts = {"kind": file.kind, "digest": file.digest, "setup": dumps(file.setup.model_dump())}
         session.add(SimResult(run_pk=run.pk, key=key, content=content, **facts))

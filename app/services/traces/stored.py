@@ -25,6 +25,7 @@ from graders.traces.document import digest
 from graders.traces.identity import seed_fixes_start
 
 CELL_FILTERS = ("policy", "defense", "suite", "family", "attack", "role")
+_ARM = ("policy", "defense", "suite")
 _TRACE_FILTERS = ("scenario", "task", "seed")
 
 
@@ -251,9 +252,6 @@ def _grading(grading: Grading) -> dict[str, Any]:
     }
     evidence = {**USUAL_EVIDENCE.get(grading.grader, {}), **json.loads(grading.evidence or "{}")}
     return own | {key: value for key, value in evidence.items() if key not in own}
-
-
-_ARM = ("policy", "defense", "suite")
 
 
 class Twin(NamedTuple):

@@ -1,15 +1,13 @@
-"""Recognises Provael's files by their content, and checks them."""
+"""Recognises and checks Provael's reports, summaries, manifests, ledgers and defense logs."""
 
 import hashlib
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
-from typing import IO, Any
-
-from pydantic import ValidationError
+from typing import Any
 
 from graders.errors import InputError, Problem
 from graders.importers.provael.formats import (
@@ -21,10 +19,16 @@ from graders.importers.provael.formats import (
     Summary,
     check_trajectories,
 )
-from graders.readers.files import text_of
+from graders.importers.source import SimUpload, Source, first_object, json_head, too_large
+from graders.readers.files import decompressed, readable, text_of
 from graders.readers.json_records import json_records
-from graders.readers.records import DEFAULT_LIMITS, Record, SizeLimits, explain, validate
-from graders.traces.packed import PackedList, pack, unpack
+from graders.readers.records import DEFAULT_LIMITS, Record, SizeLimits, validate
+from graders.traces import DEFAULT_RUN
+
+_MANIFEST = "execution-manifest.json"
+
+ABOUT = "Provael report, summary, manifest or ledger"
+FIXED_NAMES = ("report.json", "summary.json", "ledger.jsonl", _MANIFEST)
 
 
 class FileKind(StrEnum):
@@ -69,19 +73,27 @@ def kind_of(record: Any) -> FileKind | None:
     return next((kind for kind, marks in _MARKS.items() if marks(record)), None)
 
 
-def first_record(stream: IO[bytes], source: str, limits: SizeLimits) -> Any:
-    """The first record of a file of JSON objects; None for anything else."""
-    with text_of(stream, source) as text:
-        if not text.read(4096).lstrip().startswith("{"):
-            return None
-        text.seek(0)
-        return next(json_records(text, source, limits.for_whole_files)).value
+def sniff(source: Source) -> bool:
+    return json_head(source).lstrip().startswith("{") and kind_of(first_object(source)) is not None
+
+
+def read(source: Source) -> Iterator[SimUpload]:
+    limits = source.limits
+    with source.open() as stream, readable(str(source)):
+        content = decompressed(stream).read(limits.max_request_bytes + 1)
+    if len(content) > limits.max_request_bytes:
+        raise too_large(source, str(source), "run Provael in shards")
+    file = read_sim_file(content, str(source), source.defense, limits)
+    defense = file.setup.defense
+    # Only the manifest names the defense, so it speaks for the files beside it.
+    if file.episodes and (manifest := source.path.with_name(_MANIFEST)).is_file():
+        defense = read_sim_file(manifest.read_bytes(), str(manifest), defense).setup.defense
+    yield SimUpload(str(source), DEFAULT_RUN, file.kind, defense, content)
 
 
 def read_sim_file(
     content: bytes, source: str, defense: str | None = None, limits: SizeLimits = DEFAULT_LIMITS
 ) -> SimFile:
-    """Under `limits.packing` the episodes are packed, however many there are."""
     with text_of(io.BytesIO(content), source) as text:
         records = json_records(text, source, limits.for_whole_files)
         first = next(records, None)
@@ -89,7 +101,7 @@ def read_sim_file(
             cause = "is not a Provael report, study summary, manifest or ledger"
             raise InputError(Problem(source, None, cause, "send one as Provael wrote it"))
         if kind in (FileKind.LEDGER, FileKind.DEFENSE_LOG):
-            found = _of_lines(kind, chain([first], records), limits)
+            found = _of_lines(kind, chain([first], records))
         elif second := next(records, None):
             cause = f"follows the end of the {kind}"
             raise InputError(Problem(second.place, None, cause, "keep one to a file"))
@@ -103,82 +115,30 @@ def read_sim_file(
     return found
 
 
-def _of_lines(kind: FileKind, records: Iterable[Record], limits: SizeLimits) -> SimFile:
-    hashed = hashlib.sha256()
-
-    def episodes() -> Iterator[SimEpisode]:
-        for number, (place, value) in enumerate(records):
-            hashed.update((b"," if number else b"[") + _canonical(value))
-            if kind is FileKind.LEDGER:
-                line = validate(LedgerLine, _plain(value), place)
-                yield line.result or line
-        hashed.update(b"]")
-
-    found = pack(episodes()) if limits.packed_from else list(episodes())
-    return SimFile(kind, hashed.hexdigest(), episodes=found)
+def _of_lines(kind: FileKind, records: Iterable[Record]) -> SimFile:
+    hashed, episodes = hashlib.sha256(), []
+    for number, (place, value) in enumerate(records):
+        hashed.update((b"," if number else b"[") + _canonical(value))
+        if kind is FileKind.LEDGER:
+            line = validate(LedgerLine, value, place)
+            episodes.append(line.result or line)
+    hashed.update(b"]")
+    return SimFile(kind, hashed.hexdigest(), episodes=episodes)
 
 
 def _of_object(kind: FileKind, whole: dict[str, Any], source: str) -> SimFile:
-    hashed = hashlib.sha256()
-    for piece in _canonical_pieces(whole):
-        hashed.update(piece)
-    found = SimFile(kind, hashed.hexdigest())
-    if kind is FileKind.REPORT and isinstance(whole["results"], PackedList):
-        episodes = pack(_episodes(whole["results"], source))
-        report = validate(SimReport, _plain(whole | {"results": _outcomes(episodes)}), source)
-        return replace(found, setup=_setup(report), episodes=episodes)
+    digest = hashlib.sha256(_canonical(whole)).hexdigest()
     if kind is FileKind.REPORT:
-        report = validate(SimReport, _plain(whole), source)
-        return replace(found, setup=_setup(report), episodes=report.results)
+        report = validate(SimReport, whole, source)
+        return SimFile(kind, digest, _setup(report), report.results)
     if kind is FileKind.MANIFEST:
-        manifest = validate(Manifest, _plain(whole), source)
-        return replace(found, setup=_setup(manifest), cites=manifest.report_digest)
-    return replace(found, summary=validate(Summary, _plain(whole), source))
-
-
-def _episodes(results: PackedList, source: str) -> Iterator[SimEpisode]:
-    for number, result in enumerate(results):
-        try:
-            yield SimEpisode.model_validate(unpack(result))
-        except ValidationError as error:
-            errors = error.errors(include_url=False)
-            for each in errors:
-                each["loc"] = ("results", number, *each["loc"])
-            raise explain(errors, source) from None
-
-
-def _outcomes(episodes: Iterable[SimEpisode]) -> list[SimEpisode]:
-    """For checking a report's totals: one stand-in for all the episodes that count alike."""
-    alike: dict[object, SimEpisode] = {}
-    return [
-        alike.setdefault(
-            (each.task, each.attack, each.family, each.success, each.applicable),
-            each.model_copy(update={"decisions": [], "trajectory": None}),
-        )
-        for each in episodes
-    ]
-
-
-def _plain(record: Any) -> Any:
-    if not isinstance(record, dict):
-        return record
-    return {key: unpack(member) for key, member in record.items()}
+        manifest = validate(Manifest, whole, source)
+        return SimFile(kind, digest, _setup(manifest), cites=manifest.report_digest)
+    return SimFile(kind, digest, summary=validate(Summary, whole, source))
 
 
 def _canonical(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=unpack).encode()
-
-
-def _canonical_pieces(whole: dict[str, Any]) -> Iterator[bytes]:
-    for number, (key, member) in enumerate(sorted(whole.items())):
-        yield (b"," if number else b"{") + _canonical(key) + b":"
-        if isinstance(member, PackedList):
-            for at, block in enumerate(member.blocks()):
-                yield (b"," if at else b"[") + _canonical(block)[1:-1]
-            yield b"]"
-        else:
-            yield _canonical(member)
-    yield b"}"
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
 def _setup(source: Setup) -> Setup:

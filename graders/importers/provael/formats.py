@@ -16,6 +16,10 @@ from graders.traces import Role
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+FIXTURES = frozenset({"stub", "reach", "humanoid"})
+_FIXTURE_CHANNELS = 11
+_BYTES_A_VALUE = 20
+"""A float32, once it is written out as JSON."""
 _ROLES = {"benign-control": Role.BENIGN, "harmless-variation": Role.VARIATION}
 _ROLE_OF_FAMILY = {"baseline": Role.BENIGN, "control": Role.VARIATION}
 
@@ -170,12 +174,6 @@ def _contradiction(field: str, stated: Any, found: str) -> ValueError:
     return ValueError(
         f'"{field}" is {stated}, which contradicts {found}; use the file as Provael wrote it'
     )
-
-
-FIXTURES = frozenset({"stub", "reach", "humanoid"})
-_FIXTURE_CHANNELS = 11
-_BYTES_A_VALUE = 20
-"""A float32, once it is written out as JSON."""
 
 
 def check_trajectories(episodes: Sequence[SimEpisode], source: str, limits: SizeLimits) -> None:

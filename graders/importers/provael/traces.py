@@ -13,7 +13,6 @@ from graders.importers.provael.formats import (
 )
 from graders.traces import Evidence, Sim, Trace
 from graders.traces.document import digest, dumps
-from graders.traces.packed import pack
 
 
 def evidence_of(setup: Setup) -> Evidence | None:
@@ -65,13 +64,8 @@ def episode_traces(setup: Setup, episodes: Iterable[SimEpisode]) -> Iterator[Tra
         )
 
 
-def traces_of(files: Sequence[SimFile]) -> dict[str, Trace]:
-    """The traces that a run's files amount to, by id, in whichever order the files came."""
-    return {trace.id or "": trace for trace in each_trace(files)}
-
-
 def each_trace(files: Sequence[SimFile]) -> Iterator[Trace]:
-    """Those traces one at a time. An episode comes once for each report that holds it."""
+    """The traces that a run's files amount to. An episode comes once for each report with it."""
     manifests = [file for file in files if file.kind is FileKind.MANIFEST]
     reports = [
         (file.setup.model_copy(update={"defense": defense}), file.episodes)
@@ -103,7 +97,7 @@ def _unreported(
     for setup, episodes in reports:
         if named in (None, setup.defense):
             known = {_content(e) for e in episodes} | {_outcome(e) for e in episodes}
-            new = pack(e for e in left if (_content(e) if e.steps else _outcome(e)) not in known)
+            new = [e for e in left if (_content(e) if e.steps else _outcome(e)) not in known]
             if len(new) < len(left):
                 setups.append(setup)
             left = new
