@@ -200,7 +200,7 @@ def _receipts(client: Client, gathered: Import) -> Iterator[Receipt]:
     for batch in gathered.traces.batches():
         yield _post(client, batch, dry_run=False)
     # In this order, each file arrives after those that explain it.
-    order = [
+    order: list[str] = [
         FileKind.MANIFEST,
         FileKind.REPORT,
         FileKind.LEDGER,
