@@ -6,16 +6,16 @@ python examples/vla_eval_figure.py pi0_merged_libero_spatial.json π0
 """
 
 import argparse
+import os
 import subprocess
 import sysconfig
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+from scipy.stats import binomtest
+
 from graders import Client
-from graders.paper.figures import rates_figure
 from graders.paper.files import latex_table
-from graders.paper.sheet import Entry, Line, Section, Sheet, source_of
-from graders.reports.report import TASK
-from graders.stats.rate import Rate
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("result", type=Path, help="The harness's JSON file, or its folder.")
@@ -23,21 +23,27 @@ parser.add_argument("policy", help="The policy's name, which the file may lack."
 given = parser.parse_args()
 run = given.result.resolve().name.removesuffix(".json")
 
-with Client() as client:
-    graders = Path(sysconfig.get_path("scripts"), "graders")
-    flags = ["--url", client.url, "--run", run, "--policy", given.policy]
-    if status := subprocess.run([graders, "import", given.result, *flags]).returncode:
-        raise SystemExit(status)
+url = os.environ.get("GRADERS_URL", "http://127.0.0.1:8000")
+graders = Path(sysconfig.get_path("scripts"), "graders")
+command = [graders, "import", given.result, "--url", url, "--run", run, "--policy", given.policy]
+if status := subprocess.run(command).returncode:
+    raise SystemExit(status)
+with Client(url) as client:
     frame = client.to_pandas(run, policy=given.policy)
-    report = client.report(run, by="policy")
+    Path(f"{run}.tex").write_text(latex_table(client.report(run, by="policy")), "utf-8")
 
-tasks = frame.groupby(["suite", "task"], dropna=False).sim_task_success.agg(k="sum", n="count")
-lines = [
-    Line(str(task), [Entry(Rate(int(k), int(n)))], group=str(suite))
-    for (suite, task), k, n in tasks.itertuples()
-]
-caption = f"Task success of {given.policy}, task by task."
-sheet = Sheet(caption, [Section("Task", [TASK.label], lines)], [source_of(report, TASK)])
-Path(f"{run}.svg").write_text(rates_figure(sheet), "utf-8")
-Path(f"{run}.tex").write_text(latex_table(report), "utf-8")
+tasks = frame.groupby(["suite", "task"]).sim_task_success.agg(k="sum", n="count")
+plt.rcParams.update({"svg.fonttype": "none", "text.parse_math": False})
+figure, axes = plt.subplots(figsize=(4, 0.6 + 0.3 * len(tasks)))
+for y, (_, k, n) in enumerate(tasks.itertuples()):
+    figures = "n/a"
+    if n:
+        low, high = (100 * end for end in binomtest(int(k), int(n)).proportion_ci(method="wilson"))
+        axes.plot([low, high, 100 * k / n], [y] * 3, "o-C0", markevery=[2], clip_on=False)
+        figures = f"{k / n:.1%} [{low:.1f}, {high:.1f}] {k}/{n}"
+    axes.text(104, y, figures, va="center")
+axes.set_yticks(range(len(tasks)), [f"{suite}: {task}" for suite, task in tasks.index])
+axes.set(xlim=(0, 100), ylim=(len(tasks) - 0.5, -0.5), title=given.policy)
+axes.set_xlabel("Task success (%), with its 95% Wilson interval")
+figure.savefig(f"{run}.svg", bbox_inches="tight")
 print(f"{tasks.k.sum()} of {tasks.n.sum()} episodes succeeded. Wrote {run}.svg and {run}.tex.")
