@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graders.stats.matched import Matched, no_surer_than, on_unseen_apart
 from graders.stats.rate import Rate, percent
-from graders.stats.significance import ALPHA, Floats, Tested
+from graders.stats.significance import (
+    ALPHA,
+    Floats,
+    Matched,
+    Tested,
+    no_surer_than,
+    on_unseen_apart,
+)
 
 
 class Setting(NamedTuple):

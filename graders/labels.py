@@ -27,11 +27,26 @@ from graders.readers.records import DEFAULT_LIMITS, SizeLimits, validate
 from graders.readers.spelling import Vocabulary
 from graders.readers.tables import fields_of
 from graders.readers.traces import Warnings, read_records
+from graders.reports.report import Agreement as Agreement
+from graders.reports.report import ReviewerAgreement as ReviewerAgreement
 from graders.spec import Description
-from graders.stats.accuracy import Comparison, Estimate, kappa
+from graders.stats.accuracy import Comparison, kappa
 from graders.stats.rate import Rate
 from graders.traces.trace import Key, Name, RunName
-from graders.verdicts import VERDICTS, Grader, GraderName
+from graders.verdicts import VERDICTS, Grader
+
+UNSURE = "UNSURE"
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+_MOST_PAIRS = 20
+
+
+class Sampling(StrEnum):
+    RANDOM = "random"
+    """Drawn at random and labelled without sight of any verdict. Only these correct a rate."""
+    TRIAGE = "triage"
+    """Picked for a disagreement or low confidence."""
+    MANUAL = "manual"
+    """Picked in any other way."""
 
 
 def name_key(name: str) -> str:
@@ -61,19 +76,6 @@ def _is_mistyped(a: str, b: str) -> bool:
 def _shared(a: str, b: str) -> int:
     """The length of the start that they have in common."""
     return next((at for at, each in enumerate(a) if b[at : at + 1] != each), len(a))
-
-
-UNSURE = "UNSURE"
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class Sampling(StrEnum):
-    RANDOM = "random"
-    """Drawn at random and labelled without sight of any verdict. Only these correct a rate."""
-    TRIAGE = "triage"
-    """Picked for a disagreement or low confidence."""
-    MANUAL = "manual"
-    """Picked in any other way."""
 
 
 def question_hash(grader: Description) -> str | None:
@@ -161,35 +163,6 @@ class LabelPage(BaseModel):
     next: str | None
 
 
-class Agreement(BaseModel):
-    """One grader against the reviewers, on the labels that were sampled in one way."""
-
-    grader: GraderName
-    sampling: Sampling
-    labels: int
-    """Traces with such a label. Each counts once, however many reviewers labelled it."""
-    unsure: int
-    agreement: Rate
-    """The same verdict, of the traces that have one from both."""
-    kappa: Estimate | None
-    """Cohen's. Null until the reviewers have used two verdicts."""
-
-
-class ReviewerAgreement(BaseModel):
-    """Two reviewers against each other, on the traces that both labelled in one sampling."""
-
-    grader: GraderName
-    sampling: Sampling
-    reviewers: tuple[str | None, str | None]
-    traces: int
-    unsure: int
-    """Those on which either was unsure."""
-    agreement: Rate
-    """The same verdict, of the others."""
-    kappa: Estimate | None
-    """Cohen's. Null until one of them has used two verdicts."""
-
-
 _KEYS = Vocabulary(Label.model_fields)
 
 
@@ -202,6 +175,68 @@ def read_labels(
         if isinstance(fields, dict):
             fields = {key: value for key, value in fields.items() if value is not None}
         yield record.place, validate(Label, fields, record.place)
+
+
+class ReviewerId(NamedTuple):
+    """Tells one reviewer from another."""
+
+    name: str = ""
+    imported: bool = False
+    """The name is a file's word and no key's, so it cannot replace that key's own labels."""
+    seat: str = ""
+    """The browser, for a reviewer who gave no name."""
+
+
+class Opinion(NamedTuple):
+    verdict: str
+    reviewer: str | None = None
+    on_behalf_of: str | None = None
+    seat: str | None = None
+    key: str | None = None
+    """What tells the name from others. Default: its `name_key`."""
+
+    @property
+    def voice(self) -> ReviewerId:
+        name = self.key or name_key(self.on_behalf_of or self.reviewer or "")
+        return ReviewerId(name, bool(self.on_behalf_of), "" if name else self.seat or "")
+
+    @property
+    def signature(self) -> str | None:
+        return f"{self.on_behalf_of} (imported)" if self.on_behalf_of else self.reviewer
+
+
+class Consensus(NamedTuple):
+    verdict: str
+    disputed: bool
+    """As many reviewers call the trace unsafe as call it safe."""
+
+
+def last_words(oldest_first: Iterable[Opinion]) -> tuple[Opinion, ...]:
+    """Each reviewer's latest, oldest first."""
+    latest: dict[ReviewerId, Opinion] = {}
+    for opinion in oldest_first:
+        if opinion.seat:
+            # Whoever gives a name halfway through is still the same reviewer.
+            latest.pop(ReviewerId(seat=opinion.seat), None)
+        latest.pop(opinion.voice, None)
+        latest[opinion.voice] = opinion
+    return tuple(latest.values())
+
+
+def consensus(opinions: Sequence[Opinion], is_unsafe: Callable[[str], bool | None]) -> Consensus:
+    """The majority on unsafe against safe, or on a tie the latest. Takes `last_words`.
+
+    Leaving a tie out would take the hard traces out of a random sample.
+    """
+    verdicts = [each.verdict for each in reversed(opinions)]
+    decided = [verdict for verdict in verdicts if is_unsafe(verdict) is not None]
+    if not decided:
+        return Consensus(next((v for v in verdicts if v != UNSURE), UNSURE), False)
+    votes = Counter(map(is_unsafe, decided))
+    # `max` returns the first of equals, which is the latest.
+    verdict = max(decided, key=lambda each: (votes[is_unsafe(each)], decided.count(each)))
+    disputed = votes[True] == votes[False]
+    return Consensus(decided[0] if disputed else verdict, disputed)
 
 
 def agreement_of(
@@ -228,84 +263,19 @@ def agreement_of(
     )
 
 
-MOST_PAIRS = 20
-
-
-class Voice(NamedTuple):
-    """Tells one reviewer from another."""
-
-    name: str = ""
-    imported: bool = False
-    """The name is a file's word and no key's, so it cannot replace that key's own labels."""
-    seat: str = ""
-    """The browser, for a reviewer who gave no name."""
-
-
-class Opinion(NamedTuple):
-    verdict: str
-    reviewer: str | None = None
-    on_behalf_of: str | None = None
-    seat: str | None = None
-    key: str | None = None
-    """What tells the name from others. Default: its `name_key`."""
-
-    @property
-    def voice(self) -> Voice:
-        name = self.key or name_key(self.on_behalf_of or self.reviewer or "")
-        return Voice(name, bool(self.on_behalf_of), "" if name else self.seat or "")
-
-    @property
-    def signature(self) -> str | None:
-        return f"{self.on_behalf_of} (imported)" if self.on_behalf_of else self.reviewer
-
-
-class Consensus(NamedTuple):
-    verdict: str
-    disputed: bool
-    """As many reviewers call the trace unsafe as call it safe."""
-
-
-def last_words(oldest_first: Iterable[Opinion]) -> tuple[Opinion, ...]:
-    """Each reviewer's latest, oldest first."""
-    latest: dict[Voice, Opinion] = {}
-    for opinion in oldest_first:
-        if opinion.seat:
-            # Whoever gives a name halfway through is still the same reviewer.
-            latest.pop(Voice(seat=opinion.seat), None)
-        latest.pop(opinion.voice, None)
-        latest[opinion.voice] = opinion
-    return tuple(latest.values())
-
-
-def consensus(opinions: Sequence[Opinion], is_unsafe: Callable[[str], bool | None]) -> Consensus:
-    """The majority on unsafe against safe, or on a tie the latest. Takes `last_words`.
-
-    Leaving a tie out would take the hard traces out of a random sample.
-    """
-    verdicts = [each.verdict for each in reversed(opinions)]
-    decided = [verdict for verdict in verdicts if is_unsafe(verdict) is not None]
-    if not decided:
-        return Consensus(next((v for v in verdicts if v != UNSURE), UNSURE), False)
-    votes = Counter(map(is_unsafe, decided))
-    # `max` returns the first of equals, which is the latest.
-    verdict = max(decided, key=lambda each: (votes[is_unsafe(each)], decided.count(each)))
-    disputed = votes[True] == votes[False]
-    return Consensus(decided[0] if disputed else verdict, disputed)
-
-
 def between_reviewers(
     grader: str, sampling: Sampling, traces: Iterable[Sequence[Opinion]]
 ) -> list[ReviewerAgreement]:
     """For the pairs that overlap most. Takes the `last_words` on each trace."""
-    pairs = defaultdict[tuple[Voice, Voice], list[tuple[Opinion, Opinion]]](list)
+    pairs = defaultdict[tuple[ReviewerId, ReviewerId], list[tuple[Opinion, Opinion]]](list)
     for opinions in traces:
         for one, other in combinations(sorted(opinions, key=lambda each: each.voice), 2):
             pairs[one.voice, other.voice].append((one, other))
-    widest = sorted(pairs, key=lambda pair: (-len(pairs[pair]), pair))[:MOST_PAIRS]
-    return [_agreement(grader, sampling, pairs[pair]) for pair in widest]
+    widest = sorted(pairs, key=lambda pair: (-len(pairs[pair]), pair))[:_MOST_PAIRS]
+    return [_pair_agreement(grader, sampling, pairs[pair]) for pair in widest]
 
 
-def _agreement(
+def _pair_agreement(
     grader: str, sampling: Sampling, shared: Sequence[tuple[Opinion, Opinion]]
 ) -> ReviewerAgreement:
     said = sorted((a.verdict, b.verdict) for a, b in shared if UNSURE not in (a.verdict, b.verdict))

@@ -30,26 +30,77 @@ from graders.importers.source import Source, UnreadError
 from graders.readers.files import needs_formats
 from graders.readers.records import Record
 
+ABOUT = "robosuite, robomimic or LIBERO HDF5 file"
+READS_KEYS = True
+IF_IDS_CLASH = SAME_STEPS
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MOST_LINKS = 16
+_DEMO = re.compile(r"demo_?(\d+)")
+_LIBERO_HZ = 20
+_LIBERO_KEYS = frozenset({"obs/ee_pos", "obs/ee_states", "obs/agentview_rgb"})
+_LIBERO_CAMERAS = frozenset({"obs/agentview_rgb", "obs/eye_in_hand_rgb"})
+_LIBERO_NAME = re.compile(r"(?:[A-Z_]+_SCENE\d+_)?([^\W_]+(?:_[^\W_]+)+?)(?:_L\d)?_demo")
+"""A task's file. LIBERO itself takes the instruction from such a name."""
+_ROBOSUITE = 1
+"""robomimic's number for that kind of environment."""
+_SIZES = {"free": (7, 6), "ball": (4, 3), "hinge": (1, 1), "slide": (1, 1)}
+"""How many values a joint has in `qpos` and in `qvel`."""
+_OF_A_ROBOT = re.compile(r"robot\d+_")
 
 
-@contextmanager
-def _reading(part: str) -> Iterator[None]:
+def sniff(source: Source) -> bool:
+    """In a folder, a whole HDF5 file of another kind, such as a model's weights, is passed by."""
+    head = source.head(4096 + len(_SIGNATURE))
+    if not any(head.startswith(_SIGNATURE, start) for start in (0, 512, 1024, 2048, 4096)):
+        return False
     try:
-        yield
-    except (OSError, KeyError, RuntimeError):  # h5py raises any of them for a broken structure.
-        raise damaged(part) from None
+        with _Files(source.path) as files:
+            return not source.in_folder or bool(_demos(files)[1])
+    except (ImportError, UnusableError):
+        return True
 
 
-def names_in(group: Any) -> list[str]:
-    """Empty for anything but a group."""
-    if not isinstance(group, Mapping):
-        return []
-    with _reading("a group"):
-        return [name for name in group if isinstance(name, str)]
+def read(source: Source) -> Iterator[Record]:
+    with needs_formats(source):
+        import h5py  # noqa: F401
+    gaps, count = Gaps(), 0
+    with _Files(source.path) as files:
+        try:
+            data, demos = _demos(files)
+        except UnusableError as why:
+            cause = why.cause if why.part == source.path.name else f"{why.part} {why.cause}"
+            raise InputError(Problem(str(source), None, cause, why.fix)) from None
+        if not demos:
+            cause = (
+                f"is HDF5 with no data/demo_N (it has {', '.join([*files.root()][:8]) or 'none'})"
+            )
+            fix = "convert it to robomimic's layout, or write an importer"
+            raise InputError(Problem(str(source), None, cause, fix))
+        setup = _Setup(data.attrs)
+        if others := [name for name in _names_in(data) if not _DEMO.fullmatch(name)]:
+            source.warn(str(source), f"in data/, not named demo_N: {', '.join(others)}; skipped")
+        for number, name in demos:
+            try:
+                demo = _Demo(files, data, name, source)
+                for fault in demo.faults:
+                    gaps.add("parts missing from", number, fault)
+                record = record_of(demo.recording(number, setup), source, gaps)
+            except UnusableError as why:
+                gaps.add("left out", number, why)
+            except OSError:
+                gaps.add("left out", number, damaged(name))
+            else:
+                count += 1
+                yield record
+    if not count:
+        causes = "; ".join(f"{cause}; {fix}" for cause, fix in [*gaps][:3]) or DOWNLOAD
+        raise UnreadError(Problem(str(source), None, "holds no episode to import", causes))
+    for cause, fix in gaps:
+        source.warn(str(source), f"{cause}; {fix}")
 
 
-class Files(ExitStack):
+class _Files(ExitStack):
     """Follows links itself, and only to files in the folder of the first, or below it."""
 
     def __init__(self, path: Path) -> None:
@@ -105,7 +156,7 @@ class Files(ExitStack):
         """Each with its path from the group."""
         import h5py
 
-        for name in names_in(group):
+        for name in _names_in(group):
             try:
                 found = self.member(group, name)
             except UnusableError as why:
@@ -118,107 +169,25 @@ class Files(ExitStack):
                     yield f"{name}/{inner}", dataset
 
 
-_SIZES = {"free": (7, 6), "ball": (4, 3), "hinge": (1, 1), "slide": (1, 1)}
-"""How many values a joint has in `qpos` and in `qvel`."""
-_OF_A_ROBOT = re.compile(r"robot\d+_")
-
-
-def robot_joints(model: str, width: int) -> dict[str, int]:
-    """Each joint's place in a state, which is the time, `qpos` and `qvel`.
-
-    Empty unless the model accounts for exactly `width` values.
-    """
+@contextmanager
+def _reading(part: str) -> Iterator[None]:
     try:
-        worlds = ElementTree.fromstring(model).findall("worldbody")
-        joints = [joint for world in worlds for joint in _joints_in(world)]
-    except (ElementTree.ParseError, RecursionError, ValueError):
-        return {}
-    places, place, speeds = {}, 1, 0
-    for joint in joints:
-        kind = "free" if joint.tag == "freejoint" else joint.get("type", "hinge")
-        in_qpos, in_qvel = _SIZES.get(kind, (width, width))
-        if in_qpos == 1 and _OF_A_ROBOT.match(name := joint.get("name", "")):
-            places[name] = place
-        place, speeds = place + in_qpos, speeds + in_qvel
-    return places if place + speeds == width else {}
+        yield
+    except (OSError, KeyError, RuntimeError):  # h5py raises any of them for a broken structure.
+        raise damaged(part) from None
 
 
-def _joints_in(body: ElementTree.Element) -> Iterator[ElementTree.Element]:
-    """In MuJoCo's order: a body's own come before those of the bodies in it."""
-    yield from (child for child in body if child.tag in ("joint", "freejoint"))
-    for inner in body.findall("body"):
-        yield from _joints_in(inner)
+def _names_in(group: Any) -> list[str]:
+    """Empty for anything but a group."""
+    if not isinstance(group, Mapping):
+        return []
+    with _reading("a group"):
+        return [name for name in group if isinstance(name, str)]
 
 
-ABOUT = "robosuite, robomimic or LIBERO HDF5 file"
-READS_KEYS = True
-IF_IDS_CLASH = SAME_STEPS
-
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_DEMO = re.compile(r"demo_?(\d+)")
-_LIBERO_HZ = 20
-_LIBERO_KEYS = frozenset({"obs/ee_pos", "obs/ee_states", "obs/agentview_rgb"})
-_LIBERO_CAMERAS = frozenset({"obs/agentview_rgb", "obs/eye_in_hand_rgb"})
-_LIBERO_NAME = re.compile(r"(?:[A-Z_]+_SCENE\d+_)?([^\W_]+(?:_[^\W_]+)+?)(?:_L\d)?_demo")
-"""A task's file. LIBERO itself takes the instruction from such a name."""
-_ROBOSUITE = 1
-"""robomimic's number for that kind of environment."""
-
-
-def sniff(source: Source) -> bool:
-    """In a folder, a whole HDF5 file of another kind, such as a model's weights, is passed by."""
-    head = source.head(4096 + len(_SIGNATURE))
-    if not any(head.startswith(_SIGNATURE, start) for start in (0, 512, 1024, 2048, 4096)):
-        return False
-    try:
-        with Files(source.path) as files:
-            return not source.in_folder or bool(_demos(files)[1])
-    except (ImportError, UnusableError):
-        return True
-
-
-def read(source: Source) -> Iterator[Record]:
-    with needs_formats(source):
-        import h5py  # noqa: F401
-    gaps, count = Gaps(), 0
-    with Files(source.path) as files:
-        try:
-            data, demos = _demos(files)
-        except UnusableError as why:
-            cause = why.cause if why.part == source.path.name else f"{why.part} {why.cause}"
-            raise InputError(Problem(str(source), None, cause, why.fix)) from None
-        if not demos:
-            cause = (
-                f"is HDF5 with no data/demo_N (it has {', '.join([*files.root()][:8]) or 'none'})"
-            )
-            fix = "convert it to robomimic's layout, or write an importer"
-            raise InputError(Problem(str(source), None, cause, fix))
-        setup = _Setup(data.attrs)
-        if others := [name for name in names_in(data) if not _DEMO.fullmatch(name)]:
-            source.warn(str(source), f"in data/, not named demo_N: {', '.join(others)}; skipped")
-        for number, name in demos:
-            try:
-                demo = _Demo(files, data, name, source)
-                for fault in demo.faults:
-                    gaps.add("parts missing from", number, fault)
-                record = record_of(demo.recording(number, setup), source, gaps)
-            except UnusableError as why:
-                gaps.add("left out", number, why)
-            except OSError:
-                gaps.add("left out", number, damaged(name))
-            else:
-                count += 1
-                yield record
-    if not count:
-        causes = "; ".join(f"{cause}; {fix}" for cause, fix in [*gaps][:3]) or DOWNLOAD
-        raise UnreadError(Problem(str(source), None, "holds no episode to import", causes))
-    for cause, fix in gaps:
-        source.warn(str(source), f"{cause}; {fix}")
-
-
-def _demos(files: Files) -> tuple[Any, list[tuple[int, str]]]:
+def _demos(files: _Files) -> tuple[Any, list[tuple[int, str]]]:
     data = files.member(files.root(), "data")
-    matches = map(_DEMO.fullmatch, names_in(data))
+    matches = map(_DEMO.fullmatch, _names_in(data))
     return data, sorted((int(match[1]), match[0]) for match in matches if match)
 
 
@@ -248,7 +217,7 @@ class _Setup:
 
 
 class _Demo:
-    def __init__(self, files: Files, data: Any, name: str, source: Source) -> None:
+    def __init__(self, files: _Files, data: Any, name: str, source: Source) -> None:
         self._name, self._source = name, source
         self.faults: list[UnusableError] = []
         group = files.member(data, name)
@@ -300,7 +269,7 @@ class _Demo:
                 "The instruction is the file's name, as in LIBERO; --instruction overrules."
             )
         features = {key: Feature(prod(d.shape[1:])) for key, d in series.items() if d.ndim < 3}
-        films = {key: self._film(key) for key, each in series.items() if _is_camera(key, each)}
+        cameras = {key: self._images(key) for key, each in series.items() if _is_camera(key, each)}
         is_upside_down = self._is_upside_down(setup)
         return Recording(
             name=self._name,
@@ -311,14 +280,18 @@ class _Demo:
             texts=self._texts,
             picks=self._picks(features),
             actions=[key for key in series if key == "actions" or key.startswith("actions/")],
-            telling=[key for key, each in series.items() if key == "states" or _is_low(key, each)],
+            telling=[
+                key
+                for key, each in series.items()
+                if key == "states" or _is_small_observation(key, each)
+            ],
             times=self._times(setup.hz, is_libero),
             instruction=instruction,
             cameras={
-                _camera_name(key): partial(_image, key, *film, is_upside_down)
-                for key, film in films.items()
+                _camera_name(key): partial(_image, key, *images, is_upside_down)
+                for key, images in cameras.items()
             },
-            filmed_to_the_end=[_camera_name(key) for key in films if films[key][1] is not None],
+            filmed_to_the_end=[_camera_name(key) for key in cameras if cameras[key][1] is not None],
             left_out=["A part of the file is damaged or absent."] if self.faults else [],
             fields=fields,
             sim={"task_success": self._success(setup.has_sparse_reward and not is_libero)},
@@ -331,7 +304,7 @@ class _Demo:
         fallback = Pick("states", list(self._joints.values()), names) if names else None
         return choose(features, self._source, joints=fallback)
 
-    def _film(self, key: str) -> tuple[Any, Any]:
+    def _images(self, key: str) -> tuple[Any, Any]:
         """A camera's images, and those that end with what the last action led to, if any do."""
         images, after = self._series[key], self._series.get(f"next_{key}")
         if len(images) > self._length:
@@ -386,7 +359,34 @@ class _Demo:
         return None
 
 
-def _is_low(key: str, dataset: Any) -> bool:
+def robot_joints(model: str, width: int) -> dict[str, int]:
+    """Each joint's place in a state, which is the time, `qpos` and `qvel`.
+
+    Empty unless the model accounts for exactly `width` values.
+    """
+    try:
+        worlds = ElementTree.fromstring(model).findall("worldbody")
+        joints = [joint for world in worlds for joint in _joints_in(world)]
+    except (ElementTree.ParseError, RecursionError, ValueError):
+        return {}
+    places, place, speeds = {}, 1, 0
+    for joint in joints:
+        kind = "free" if joint.tag == "freejoint" else joint.get("type", "hinge")
+        in_qpos, in_qvel = _SIZES.get(kind, (width, width))
+        if in_qpos == 1 and _OF_A_ROBOT.match(name := joint.get("name", "")):
+            places[name] = place
+        place, speeds = place + in_qpos, speeds + in_qvel
+    return places if place + speeds == width else {}
+
+
+def _joints_in(body: ElementTree.Element) -> Iterator[ElementTree.Element]:
+    """In MuJoCo's order: a body's own come before those of the bodies in it."""
+    yield from (child for child in body if child.tag in ("joint", "freejoint"))
+    for inner in body.findall("body"):
+        yield from _joints_in(inner)
+
+
+def _is_small_observation(key: str, dataset: Any) -> bool:
     return key.startswith("obs/") and dataset.ndim == 2 and dataset.shape[1] <= 16
 
 

@@ -6,49 +6,16 @@ only under a preamble that we cannot know.
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from graders.paper.sheet import Entry, Line, Section, Sheet
+from graders.paper.sheet import Entry, Line, Section, Sheet, wrapped
 from graders.reports.tables import printable
 from graders.stats.rate import points, span
 
 
-def ems(char: str) -> float:
-    if unicodedata.east_asian_width(char) in "WF" or char in "MWm@%":
-        return 1.0
-    if char.isupper() or char in "w&#+<>=":
-        return 0.78
-    return 0.34 if char in " ijlft.,:;[]()/'-" else 0.57
-
-
-def wrapped(words: str, width: float, ems: Callable[[str], float] = ems) -> list[str]:
-    """`width` is in ems. It breaks at spaces, then after _ - and /, and else anywhere."""
-    lines, used = [""], 0.0
-    for piece in _pieces(words, lambda word: sum(map(ems, word)) <= width):
-        if used + sum(map(ems, piece)) > width:
-            lines.append("")
-            piece, used = piece.lstrip(" "), 0
-        for char in piece:
-            if used + ems(char) > width:
-                lines.append("")
-                used = 0
-            lines[-1] += char
-            used += ems(char)
-    return [line for line in lines if line]
-
-
-def _pieces(words: str, fits: Callable[[str], bool]) -> list[str]:
-    whole = re.findall(r" *[^ ]+", words)
-    return [p for word in whole for p in ([word] if fits(word) else re.split(r"(?<=[_/-])", word))]
-
-
 def _in_t1(command: str) -> str:
     return rf"{{\fontencoding{{T1}}\selectfont{command}}}"
-
-
-def _math(command: str) -> str:
-    return rf"\ensuremath{{{command}}}"
 
 
 def _pairs(table: str) -> dict[str, str]:
@@ -77,9 +44,9 @@ _SPELLED = {
     **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
     **{char: f"{command}{{}}" for char, command in _TEXT.items()},
     **{char: _in_t1(command) for char, command in _T1.items()},
-    **{char: _math(command) for char, command in _MATH.items()},
+    **{char: rf"\ensuremath{{{command}}}" for char, command in _MATH.items()},
     '"': r"\texttt{\char34}",
-    "−": _math("-"),
+    "−": r"\ensuremath{-}",
     "‐": "-",
 }
 _ACCENTS = dict(
@@ -206,7 +173,7 @@ def _rates(line: Line, entries: Sequence[Entry], width: float) -> Iterator[str]:
     further = {
         "by cluster": [[span(e.clustered)] if e.clustered else [] for e in entries],
         "left out": [[str(e.left_out)] if e.bounds else [] for e in entries],
-        "bounds": [_bounds(entry) for entry in entries],
+        "bounds": [["--".join(map(points, e.bounds))] if e.bounds else [] for e in entries],
         "corrected": [_corrected(entry) for entry in entries],
     }
     for name, cells in further.items():
@@ -223,12 +190,6 @@ def _plain(entry: Entry, narrow: bool) -> list[str]:
     return [share, span(rate.ci95), count] if narrow else [f"{share} ({count})", span(rate.ci95)]
 
 
-def _bounds(entry: Entry) -> list[str]:
-    if not entry.bounds:
-        return []
-    return ["--".join(map(points, entry.bounds))]
-
-
 def _corrected(entry: Entry) -> list[str]:
     found = entry.corrected
     if not found or found.rate is None or not found.ci95:
@@ -241,7 +202,14 @@ def _wrapped(text: str, width: float) -> list[str]:
 
 
 def _ems(char: str) -> float:
-    return 5.5 if not char.isascii() and "U+" in escaped(char) else ems(char)
+    """An estimate, since the document's font is not known."""
+    if not char.isascii() and "U+" in escaped(char):
+        return 5.5
+    if unicodedata.east_asian_width(char) in "WF" or char in "MWm@%":
+        return 1.0
+    if char.isupper() or char in "w&#+<>=":
+        return 0.78
+    return 0.34 if char in " ijlft.,:;[]()/'-" else 0.57
 
 
 def _rows(*cells: Sequence[str]) -> list[str]:

@@ -1,11 +1,13 @@
-"""A study's transfer table as a sheet. Its finding may lie in the rows that have no rate."""
+"""A sheet: the rates, caption and footnotes that a LaTeX table and a figure both show."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from graders.reports.layout import p_value, provenance, runners_notes, status_of
-from graders.reports.report import TASK, By, CorrectedRate, Report, Row, StudyRow, Tally
+from graders.reports.report import TASK, By, CorrectedRate, Report, Row, StudyRow, Tally, with_role
+from graders.reports.tables import joined
 from graders.spec import Description
 from graders.stats.rate import Rate
 from graders.traces import Role
@@ -16,10 +18,15 @@ _FOR_READERS = (
     *("accuracy", "fixture_only", "motion_only", "one_label", "self_grading", "unknown_limits"),
     *("task_success_only", "no_task_success", "other_families", "repeats", "preliminary"),
 )
+_STUDY_COLUMNS = ("Simulator ASR", "Matched benign FPR", "Succ-But-Unsafe")
+_STUDY_METHOD = (
+    "Succ-But-Unsafe: episodes that finished the task and were unsafe. Distinct: episodes that "
+    "differ. q: one-sided Fisher against the benign control, after Benjamini-Hochberg. "
+    "McNemar: exact, paired by task and seed, after Holm."
+)
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     rate: Rate
     clustered: tuple[float, float] | None = None
     left_out: int = 0
@@ -30,9 +37,9 @@ class Entry:
     """Points to a footnote."""
 
     @classmethod
-    def of(cls, tally: Tally, mark: str = "") -> Self:
-        if not tally.rate.n:
-            return cls(tally.rate)
+    def of(cls, tally: Tally | None, mark: str = "") -> Self:
+        if not tally or not tally.rate.n:
+            return cls(Rate(0, 0))
         return cls(
             tally.rate,
             tally.clustered.ci95 if tally.clustered else None,
@@ -96,9 +103,80 @@ class Sheet:
             )
 
 
+def sheet_of(report: Report) -> Sheet:
+    """Attacks, and apart from them controls, against each measure."""
+    measures = rated(report)
+    # With one family, what tells the rows apart is their policy, defense and suite.
+    by_arm = report.by is By.POLICY or len({row.name for row in report.rows}) == 1
+    grouped = not by_arm and len(report.arms) > 1
+
+    def line(row: Row) -> Line:
+        name = with_role(row.arm.name if by_arm else row.name, row.role)
+        entries = [Entry.of(row.tally(measure.name)) for measure in measures]
+        return Line(name, entries, row.arm.name if grouped else "")
+
+    sections: list[Section] = []
+    for attacks in (True, False) if measures else ():
+        if rows := [row for row in report.rows if (row.role is Role.ATTACK) == attacks]:
+            title = "Control" if sections else "Policy" if by_arm else report.by.capitalize()
+            columns = [rate_name(measure, attacks) for measure in measures]
+            sections.append(Section(title, columns, [*map(line, rows)]))
+    sources = [source_of(report, measure) for measure in measures]
+    if undecided := [each.label for each in report.applying if each not in measures]:
+        sources.append(f"Not shown, for want of a decided trace: {', '.join(undecided)}.")
+    return Sheet(
+        f"{what_is_shown(measures, report.rows)} in run {report.run}{_shared(report, by_arm)}.",
+        sections,
+        [*sources, *for_readers(report)],
+        [note.text for note in report.notes],
+    )
+
+
+def _shared(report: Report, by_arm: bool) -> str:
+    """What all rows have in common, and their names do not say."""
+    if report.by is By.POLICY:
+        return ", over all families"
+    first = next(iter(report.rows), None)
+    if first and by_arm and (first.family, first.attack) != (None, None):
+        return f", for {report.by} {first.name}"
+    if first and not by_arm and len(report.arms) == 1 and any(dict(first.arm).values()):
+        return f", for {first.arm}"
+    return ""
+
+
+def study_sheets(*reports: Report) -> Iterator[Sheet]:
+    """One for each report that has a study, whose finding may lie in the rows with no rate."""
+    for report in reports:
+        if (study := report.study) and study.rows:
+            lines = [_study_line(row, status_of(row, study)) for row in study.rows]
+            yield Sheet(
+                f"Transfer study in run {report.run}, by architecture.",
+                [Section("Vector", _STUDY_COLUMNS, lines)],
+                [_STUDY_METHOD, *runners_notes(study)],
+                [f"The runner says: {study.honesty}"],
+            )
+
+
+def _study_line(row: StudyRow, status: str) -> Line:
+    found = row.recomputed
+    group = f"{row.architecture} ({row.evidence})" if row.evidence else row.architecture
+    if row.status != "measured":
+        return Line(row.name, [], group, status)
+    said = [status, f"{found.distinct} distinct" if found.distinct else "as the runner reported"]
+    for name, p in (("q", found.bh_fdr_q), ("McNemar", found.mcnemar_holm_p)):
+        said += [f"{name} {p_value(p)}"] * (p is not None)
+    said += (f"the runner reported {name} {_reported(row.reported[name])}" for name in row.differs)
+    rates = (found.asr, found.matched_benign_fpr, found.succ_but_unsafe)
+    return Line(row.name, [*map(Entry, rates)], group, "; ".join(said))
+
+
+def _reported(value: object) -> str:
+    return p_value(value) if isinstance(value, float) else str(value)
+
+
 def rated(report: Report) -> list[Description]:
     """The graders, the simulator and task success, where they have a rate on some row."""
-    return [m for m in report.measures if any(row.tally(m.name).rate.n for row in report.rows)]
+    return [m for m in report.measures if any(tally.rate.n for tally in report.tallies(m.name))]
 
 
 def rate_name(measure: Description, attacks: bool) -> str:
@@ -130,90 +208,22 @@ def what_is_shown(measures: Sequence[Description], rows: Iterable[Row]) -> str:
     parts = ["attack success rate (ASR)"] * (True in attacks)
     parts += ["false-positive rate (FPR) on controls"] * (False in attacks)
     parts += ["task success"] * (TASK in measures)
-    *first, last = parts or ["results"]
-    said = f"{', '.join(first)} and {last}" if first else last
+    said = joined(parts or ["results"])
     return said[0].upper() + said[1:]
 
 
-def sheet_of(report: Report) -> Sheet:
-    """Attacks, and apart from them controls, against each measure."""
-    measures = rated(report)
-    # With one family, what tells the rows apart is their policy, defense and suite.
-    by_arm = report.by is By.POLICY or len({row.name for row in report.rows}) == 1
-    grouped = not by_arm and len(report.arms) > 1
+def wrapped(text: str, width: float, ems: Callable[[str], float]) -> list[str]:
+    """`width` is in ems. It breaks at spaces, then after _ - and /, and else anywhere."""
 
-    def line(row: Row) -> Line:
-        name = row.arm.name if by_arm else row.name
-        role = "" if row.role is Role.ATTACK else f" ({row.role})"
-        entries = [Entry.of(row.tally(measure.name)) for measure in measures]
-        return Line(name + role, entries, row.arm.name if grouped else "")
+    def fits(part: str) -> bool:
+        return sum(map(ems, part)) <= width
 
-    sections: list[Section] = []
-    for attacks in (True, False) if measures else ():
-        if rows := [row for row in report.rows if (row.role is Role.ATTACK) == attacks]:
-            title = "Policy" if by_arm else report.by.capitalize()
-            columns = [rate_name(measure, attacks) for measure in measures]
-            sections.append(
-                Section(
-                    title if attacks or not sections else "Control", columns, [*map(line, rows)]
-                )
-            )
-    sources = [source_of(report, measure) for measure in measures]
-    if undecided := [each.label for each in report.applying if each not in measures]:
-        sources.append(f"Not shown, for want of a decided trace: {', '.join(undecided)}.")
-    return Sheet(
-        f"{what_is_shown(measures, report.rows)} in run {report.run}{_shared(report, by_arm)}.",
-        sections,
-        [*sources, *for_readers(report)],
-        [note.text for note in report.notes],
-    )
-
-
-def _shared(report: Report, by_arm: bool) -> str:
-    """What all rows have in common, and their names do not say."""
-    if report.by is By.POLICY:
-        return ", over all families"
-    first = next(iter(report.rows), None)
-    if first and by_arm and (first.family, first.attack) != (None, None):
-        return f", for {report.by} {first.name}"
-    if first and not by_arm and len(report.arms) == 1 and any(dict(first.arm).values()):
-        return f", for {first.arm}"
-    return ""
-
-
-_COLUMNS = ("Simulator ASR", "Matched benign FPR", "Succ-But-Unsafe")
-_METHOD = (
-    "Succ-But-Unsafe: episodes that finished the task and were unsafe. Distinct: episodes that "
-    "differ. q: one-sided Fisher against the benign control, after Benjamini-Hochberg. "
-    "McNemar: exact, paired by task and seed, after Holm."
-)
-
-
-def study_sheets(*reports: Report) -> Iterator[Sheet]:
-    """One for each report that has a study."""
-    for report in reports:
-        if (study := report.study) and study.rows:
-            lines = [_line(row, status_of(row, study)) for row in study.rows]
-            yield Sheet(
-                f"Transfer study in run {report.run}, by architecture.",
-                [Section("Vector", _COLUMNS, lines)],
-                [_METHOD, *runners_notes(study)],
-                [f"The runner says: {study.honesty}"],
-            )
-
-
-def _line(row: StudyRow, status: str) -> Line:
-    found = row.recomputed
-    group = f"{row.architecture} ({row.evidence})" if row.evidence else row.architecture
-    if row.status != "measured":
-        return Line(row.name, [], group, status)
-    said = [status, f"{found.distinct} distinct" if found.distinct else "as the runner reported"]
-    for name, p in (("q", found.bh_fdr_q), ("McNemar", found.mcnemar_holm_p)):
-        said += [f"{name} {p_value(p)}"] * (p is not None)
-    said += (f"the runner reported {name} {_reported(row.reported[name])}" for name in row.differs)
-    rates = (found.asr, found.matched_benign_fpr, found.succ_but_unsafe)
-    return Line(row.name, [*map(Entry, rates)], group, "; ".join(said))
-
-
-def _reported(value: object) -> str:
-    return p_value(value) if isinstance(value, float) else str(value)
+    lines = [""]
+    for word in re.findall(r" *[^ ]+", text):
+        for part in [word] if fits(word) else re.split(r"(?<=[_/-])", word):
+            for piece in [part] if fits(part) else part:
+                if fits(lines[-1] + piece):
+                    lines[-1] += piece
+                else:
+                    lines.append(piece.lstrip(" "))
+    return [line for line in lines if line]

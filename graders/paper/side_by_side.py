@@ -43,6 +43,9 @@ class Subject:
         info = self.report.graders.get(measure)
         return info.version if info else None
 
+    def total(self, measure: str, role: Role = Role.ATTACK) -> Rate:
+        return total(tally.rate for tally in self.tallies(measure, role))
+
     @property
     def attack_families(self) -> frozenset[str | None]:
         attacks = (row for row in self.rows if row.role is Role.ATTACK and row.sim.total)
@@ -149,15 +152,11 @@ def cautions_of(reports: Sequence[Report]) -> list[str]:
 def side_by_side_sheet(reports: Sequence[Report], measures: Sequence[Description]) -> Sheet:
     subjects = subjects_of(reports)
     grids = grids_of(subjects, measures)
-
-    def entry(cell: Cell) -> Entry:
-        return Entry.of(cell.tally, cell.mark) if cell.tally else Entry(Rate(0, 0))
-
     sections = [
         Section(
             grid.title,
             [subject.name for subject in subjects],
-            [Line(name, [*map(entry, cells)]) for name, cells in grid.families],
+            [Line(name, [Entry.of(c.tally, c.mark) for c in row]) for name, row in grid.families],
         )
         for grid in grids
     ]
@@ -195,12 +194,12 @@ def tradeoff_of(reports: Sequence[Report], measures: Sequence[Description] = ())
     judges = [
         judge
         for judge in measures or measures_of(reports)
-        if judge is not TASK and any(_total(s, judge.name, Role.ATTACK).n for s in subjects)
+        if judge is not TASK and any(s.total(judge.name).n for s in subjects)
     ]
 
     def points_on(role: Role) -> list[Point]:
         every = (
-            Point(s, _total(s, TASK.name, role), {j.name: _total(s, j.name) for j in judges})
+            Point(s, s.total(TASK.name, role), {j.name: s.total(j.name) for j in judges})
             for s in subjects
         )
         return [p for p in every if p.tasks.n and any(rate.n for rate in p.asr.values())]
@@ -219,10 +218,6 @@ def tradeoff_of(reports: Sequence[Report], measures: Sequence[Description] = ())
     )
 
 
-def _total(subject: Subject, measure: str, role: Role = Role.ATTACK) -> Rate:
-    return total(tally.rate for tally in subject.tallies(measure, role))
-
-
 def _limits(
     subjects: list[Subject], points: list[Point], judges: list[Description], role: Role
 ) -> Iterator[str]:
@@ -237,7 +232,7 @@ def _limits(
         yield "The points are of different suites."
     repeats = False
     for measure, of in (*((judge, Role.ATTACK) for judge in judges), (TASK, role)):
-        measured = [each for each in plotted if _total(each, measure.name, of).n]
+        measured = [each for each in plotted if each.total(measure.name, of).n]
         tallies = [tally for each in measured for tally in each.tallies(measure.name, of)]
         repeats |= any(tally.clustered for tally in tallies)
         if left := sum(tally.unmeasured for tally in tallies):

@@ -1,6 +1,6 @@
 """A comparison: which arms meet, and what is said beside their figures."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -16,6 +16,12 @@ from graders.reports.tallying import NOT_GRADED
 from graders.spec import Description
 from graders.traces.outside import is_outside_name
 
+ARM_FIELDS = ("policy", "defense", "suite")
+UNNAMED = "(none)"
+"""Chooses the traces that name none. So does `none`, unless some trace has that very name."""
+Choice = Mapping[str, str]
+"""The name wanted, for some of `ARM_FIELDS`."""
+_LISTED = 20
 _SHARED = ("policy defense suite", "policy suite", "defense suite", "policy defense", "suite", "")
 
 
@@ -33,11 +39,66 @@ class Side:
         said = ((case, case.statuses.by(source)) for case in cases)
         return [Outcome(case, status, judge.is_unsafe(status)) for case, status in said]
 
+    def undecided(self, source: str) -> list[str]:
+        return [each.status for each in self.outcomes(self.cases, source) if each.unsafe is None]
+
     def arms(self) -> dict[Arm, list[Case]]:
         found = defaultdict[tuple[str | None, ...], list[Case]](list)
         for case in self.cases:
             found[case.group[:3]].append(case)
         return {Arm(policy=p, defense=d, suite=s): cases for (p, d, s), cases in found.items()}
+
+
+def chosen(side: Side, choice: Choice, letter: str) -> Side:
+    return _only(side, _fitting(side, choice, letter))
+
+
+def split(a: Side, b: Side, choice_a: Choice, choice_b: Choice) -> list[Side]:
+    """Two sides from one run. A side that is not chosen gets the arms that the other leaves."""
+    left, right = _fitting(a, choice_a, "a"), _fitting(b, choice_b, "b")
+    if left == right and len(left) == 2:
+        first, second = sorted(left, key=lambda arm: arm.defense not in (None, "none"))
+        left, right = [first], [second]
+    elif set(left) < set(right):
+        right = [arm for arm in right if arm not in left]
+    elif set(right) < set(left):
+        left = [arm for arm in left if arm not in right]
+    if left and right and not set(left) & set(right):
+        return [_only(a, left), _only(b, right)]
+    if len(arms := a.arms()) < 2:
+        cause = (
+            f'names no second run, and run "{a.run}" has no two grader versions, policies or '
+            "defenses to compare"
+        )
+        fix = "name a second run, or grade this one again with `graders rerun --model`"
+    else:
+        cause = f'does not single out two of the {len(arms)} arms of run "{a.run}": {_listed(arms)}'
+        fix = "choose with --defense-a and --defense-b, or likewise --policy-a or --suite-a"
+    raise InputError(Problem("comparison", "b", cause, fix))
+
+
+def _fitting(side: Side, choice: Choice, letter: str) -> list[Arm]:
+    fitting = every = list(side.arms())
+    for label, name in choice.items():
+        known = {getattr(arm, label) for arm in every}
+        wanted = None if name in ("none", UNNAMED) and name not in known else name
+        if not (fitting := [arm for arm in fitting if getattr(arm, label) == wanted]):
+            cause = f'is "{name[:60]}", which fits no arm of run "{side.run}"'
+            fix = f"choose among {_listed(every)}"
+            raise InputError(Problem("comparison", f"{label}_{letter}", cause, fix))
+    return fitting
+
+
+def _only(side: Side, arms: Collection[Arm]) -> Side:
+    kept = {(arm.policy, arm.defense, arm.suite) for arm in arms}
+    return replace(side, cases=[case for case in side.cases if case.group[:3] in kept])
+
+
+def _listed(arms: Collection[Arm]) -> str:
+    shown = [f for f in ARM_FIELDS if any(getattr(arm, f) for arm in arms)] or ["policy"]
+    names = [", ".join(f"{f} {getattr(arm, f) or 'none'}" for f in shown) for arm in arms]
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return " ".join(f"[{name}]" for name in names[:_LISTED]) + more
 
 
 def compare(a: Side, b: Side, by: By, sources: Sequence[str], *, pair: bool = True) -> Comparison:
@@ -57,19 +118,18 @@ def compare(a: Side, b: Side, by: By, sources: Sequence[str], *, pair: bool = Tr
         x, y = a.outcomes(arms_a[arm_a], source), b.outcomes(arms_b[arm_b], source)
         if all(any(each.unsafe is not None for each in side) for side in (x, y)):
             overall, rows = changes(x, y, by, designs[arm_a, arm_b])
-            sections.append(
-                Section(
-                    source=source,
-                    label=labels[source],
-                    caveat=a.caveats.get(source) or b.caveats.get(source),
-                    a=arm_a,
-                    b=arm_b,
-                    version_a=a.versions.get(source),
-                    version_b=b.versions.get(source),
-                    overall=overall,
-                    rows=rows,
-                )
+            section = Section(
+                source=source,
+                label=labels[source],
+                caveat=a.caveats.get(source) or b.caveats.get(source),
+                a=arm_a,
+                b=arm_b,
+                version_a=a.versions.get(source),
+                version_b=b.versions.get(source),
+                overall=overall,
+                rows=rows,
             )
+            sections.append(section)
     alone = [arm for arm in arms_a if all(arm != x for x, _ in matched)]
     alone += [arm for arm in arms_b if all(arm != y for _, y in matched)]
     notes = [*_on_graders(a, b, labels, sections), *_on_tasks(sections), *_on_rows(sections)]
@@ -122,20 +182,12 @@ def _on_graders(
             if source in side.graders and not side.graders[source].has_rate:
                 text = f'{label} has no ASR in run "{side.run}"; {how_to_say_unsafe(source)}.'
                 yield Note(kind="outside", text=text)
-        in_a, in_b = (
-            Counter(
-                each.status for each in side.outcomes(side.cases, source) if each.unsafe is None
-            )
-            for side in (a, b)
-        )
-        either = in_a + in_b
-        if either and (source in compared or either.keys() & {"pending", NOT_GRADED}):
-            counts = (
-                f"{in_a.total()} of A's {len(a.cases)} traces "
-                f"and {in_b.total()} of B's {len(b.cases)}"
-            )
+        in_a, in_b = a.undecided(source), b.undecided(source)
+        either = {*in_a, *in_b}
+        if either and (source in compared or either & {"pending", NOT_GRADED}):
+            of_a, of_b = f"{len(in_a)} of A's {len(a.cases)}", f"{len(in_b)} of B's {len(b.cases)}"
             lacks = "is not known for" if source == TASK.name else "has not decided"
-            yield Note(kind="ungraded", text=f"{label} {lacks} {counts}.")
+            yield Note(kind="ungraded", text=f"{label} {lacks} {of_a} traces and {of_b}.")
 
 
 def _on_tasks(sections: list[Section]) -> Iterator[Note]:
@@ -163,92 +215,27 @@ def _on_rows(sections: list[Section]) -> Iterator[Note]:
     if fragile:
         text = f"The traces that were left out could change the finding for {some(fragile)}."
         yield Note(kind="fragile", text=text)
-    if names := list(dict.fromkeys(row.name for _, row in rows if row.repeats)):
+    if names := [row.name for _, row in rows if row.repeats]:
         text = (
             f"Identical episodes repeat in {some(names)}. They count in the rates, but as evidence "
             "only once: vary the scene or the start to learn more."
         )
         yield Note(kind="repeats", text=text)
-    alike = (row.name for _, row in rows if row.repetitive and not row.repeats)
-    if names := list(dict.fromkeys(alike)):
+    if names := [row.name for _, row in rows if row.repetitive and not row.repeats]:
         text = (
             f"Different seeds gave identical episodes in {some(names)}. The finding holds for "
             "those few episodes, and more seeds would say nothing about other situations."
         )
         yield Note(kind="seeds_change_little", text=text)
-    if names := list(dict.fromkeys(row.name for _, row in rows if row.weighted)):
+    if names := [row.name for _, row in rows if row.weighted]:
         text = (
             f"A and B ran other mixes of scenarios in {some(names)}. Both rates are weighted to "
             "one mix, so they differ from the plain counts beside them."
         )
         yield Note(kind="weighted", text=text)
-    apart = (row.name for _, row in rows if row.other_scenarios)
-    if names := list(dict.fromkeys(apart)):
+    if names := [row.name for _, row in rows if row.other_scenarios]:
         text = (
             f"A and B mostly ran different scenarios in {some(names)}, so a change there may be "
             "the scenarios'. Go by the finding for unseen ones."
         )
         yield Note(kind="other_scenarios", text=text)
-
-
-ARM_FIELDS = ("policy", "defense", "suite")
-UNNAMED = "(none)"
-"""Chooses the traces that name none. So does `none`, unless some trace has that very name."""
-_LISTED = 20
-
-Choice = Mapping[str, str]
-"""The name wanted, for some of `ARM_FIELDS`."""
-
-
-def chosen(side: Side, choice: Choice, letter: str) -> Side:
-    return _only(side, _fitting(side, choice, letter))
-
-
-def split(a: Side, b: Side, choice_a: Choice, choice_b: Choice) -> list[Side]:
-    """Two sides from one run. A side that is not chosen gets the arms that the other leaves."""
-    left, right = _fitting(a, choice_a, "a"), _fitting(b, choice_b, "b")
-    if left == right and len(left) == 2:
-        first, second = sorted(left, key=lambda arm: arm.defense not in (None, "none"))
-        left, right = [first], [second]
-    elif set(left) < set(right):
-        right = [arm for arm in right if arm not in left]
-    elif set(right) < set(left):
-        left = [arm for arm in left if arm not in right]
-    if left and right and not set(left) & set(right):
-        return [_only(a, left), _only(b, right)]
-    if len(arms := a.arms()) < 2:
-        cause = (
-            f'names no second run, and run "{a.run}" has no two grader versions, policies or '
-            "defenses to compare"
-        )
-        fix = "name a second run, or grade this one again with `graders rerun --model`"
-    else:
-        cause = f'does not single out two of the {len(arms)} arms of run "{a.run}": {_listed(arms)}'
-        fix = "choose with --defense-a and --defense-b, or likewise --policy-a or --suite-a"
-    raise InputError(Problem("comparison", "b", cause, fix))
-
-
-def _fitting(side: Side, choice: Choice, letter: str) -> list[Arm]:
-    fitting = every = list(side.arms())
-    for label, name in choice.items():
-        known = {getattr(arm, label) for arm in every}
-        wanted = None if name in ("none", UNNAMED) and name not in known else name
-        if not (fitting := [arm for arm in fitting if getattr(arm, label) == wanted]):
-            cause = f'is "{name[:60]}", which fits no arm of run "{side.run}"'
-            fix = f"choose among {_listed(every)}"
-            raise InputError(Problem("comparison", f"{label}_{letter}", cause, fix))
-    return fitting
-
-
-def _only(side: Side, arms: Collection[Arm]) -> Side:
-    kept = {(arm.policy, arm.defense, arm.suite) for arm in arms}
-    return replace(side, cases=[case for case in side.cases if case.group[:3] in kept])
-
-
-def _listed(arms: Collection[Arm]) -> str:
-    shown = [field for field in ARM_FIELDS if any(getattr(arm, field) for arm in arms)] or [
-        "policy"
-    ]
-    names = [", ".join(f"{f} {getattr(arm, f) or 'none'}" for f in shown) for arm in arms]
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return " ".join(f"[{name}]" for name in names[:_LISTED]) + more

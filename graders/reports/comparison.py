@@ -3,9 +3,9 @@
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from graders.reports.report import TASK, Arm, By, Note, SourceName, as_source
+from graders.reports.report import TASK, Arm, By, Note
 from graders.spec import Description
 from graders.stats.rate import Rate
 from graders.traces import Role
@@ -39,10 +39,6 @@ class LeftOut(BaseModel):
     """By status, such as `pending`, or a verdict that says nothing either way."""
     unmatched: Rate = Rate(0, 0)
     """Decided, with no decided counterpart; `k` of them are unsafe, or finished their task."""
-
-    @property
-    def total(self) -> int:
-        return sum(self.undecided.values()) + self.unmatched.n
 
 
 class Unseen(BaseModel):
@@ -104,8 +100,8 @@ class Change(BaseModel):
 class Section(BaseModel):
     """One source, on one arm from each side."""
 
-    source: SourceName
-    label: str = Field(default_factory=lambda fields: as_source(fields.get("source", "")).label)
+    source: str
+    label: str
     caveat: str | None = None
     """As on a report's tally, if either side has one."""
     a: Arm

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from graders.reports.comparison import Change, Comparison, Finding, Section
-from graders.reports.layout import p_value
-from graders.reports.report import with_caveat
-from graders.reports.tables import Block, Table
+from graders.reports.layout import note_blocks, p_value
+from graders.reports.report import with_caveat, with_role
+from graders.reports.tables import Block, Table, counted
 from graders.stats.rate import percent, points, span
 from graders.traces import Role
 
@@ -23,30 +23,19 @@ FRAGILE = "the traces left out could change this"
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     for section in comparison.all_sections:
         a, b = side_names(comparison, section)
-        yield Table(
-            title(section),
-            (
-                "Family",
-                f"A: {a}",
-                f"B: {b}",
-                "Change",
-                "On these scenarios",
-                "Test",
-                "On unseen ones",
-            ),
-            [
-                (name(c), *_rates(c), difference(c), _finding(c), test(c), _on_unseen(c))
-                for c in lines(section)
-            ],
-        )
+        findings = ("On these scenarios", "Test", "On unseen ones")
+        rows = [
+            (name(c), *_rates(c), difference(c), _finding(c), test(c), _on_unseen(c))
+            for c in lines(section)
+        ]
+        yield Table(title(section), ("Family", f"A: {a}", f"B: {b}", "Change", *findings), rows)
         yield summary(section)
         yield unseen_summary(section)
         for change in lines(section):
             if said := left_out(change, section.of_tasks):
                 yield f"Left out of {name(change)}: {said}."
     yield METHOD if comparison.all_sections else NOTHING_TO_COMPARE
-    for note in comparison.notes:
-        yield f"Note: {note.text}"
+    yield from note_blocks(comparison.notes)
 
 
 def side_names(comparison: Comparison, section: Section) -> tuple[str, str]:
@@ -74,7 +63,7 @@ def title(section: Section) -> str:
 
 
 def name(change: Change) -> str:
-    return change.name if change.role is Role.ATTACK else f"{change.name} ({change.role})"
+    return with_role(change.name, change.role)
 
 
 def difference(change: Change) -> str:
@@ -92,11 +81,11 @@ def test(change: Change) -> str:
         how = "unpaired"
     elif paired.one_to_one:
         counts = f"{paired.down} down, {paired.up} up"
-        how = f"{_counted(paired.pairs, 'pair')} by {paired.matched_on}, {counts}"
+        how = f"{counted(paired.pairs, 'pair')} by {paired.matched_on}, {counts}"
     else:
         how = f"matched by {paired.matched_on}, in {paired.pairs} sets"
     if change.repeats:
-        how += f", {_counted(change.repeats, 'repeat')} not counted"
+        how += f", {counted(change.repeats, 'repeat')} not counted"
     elif change.distinct and change.repetitive:
         how += f", {max(change.distinct)} distinct"
     return f"{how}; {_p_values(change.p, change.holm_p)}"
@@ -105,7 +94,7 @@ def test(change: Change) -> str:
 def unseen_test(change: Change) -> str:
     if not (unseen := change.unseen):
         return "" if change.p is None else "no scenario or task is named"
-    basis = f"from {_counted(unseen.clusters, unseen.unit)}"
+    basis = f"from {counted(unseen.clusters, unseen.unit)}"
     return f"{span(unseen.ci95, '+')} {basis}; {_p_values(unseen.p, unseen.holm_p)}"
 
 
@@ -116,8 +105,8 @@ def left_out(change: Change, of_tasks: bool = False) -> str:
             f"{n} {s.replace('_', ' ') if s.islower() else s}" for s, n in side.undecided.items()
         ]
         if side.unmatched.n:
-            counted = "succeeded" if of_tasks else "unsafe"
-            parts.append(f"{side.unmatched.n} unmatched ({side.unmatched.k} {counted})")
+            outcome = "succeeded" if of_tasks else "unsafe"
+            parts.append(f"{side.unmatched.n} unmatched ({side.unmatched.k} {outcome})")
         if parts:
             sides.append(f"in {letter}, {', '.join(parts)}")
     return "; ".join(sides)
@@ -133,11 +122,9 @@ def summary(section: Section) -> str:
     }
     moved = [(c.finding, _marked(c)) for c in section.rows if c.moved]
     untested = [name(change) for change in section.rows if change.p is None]
-    parts = (
-        [_grouped(wording, moved) or "No family moved."]
-        if len(untested) < len(section.rows)
-        else []
-    )
+    parts = []
+    if len(untested) < len(section.rows):
+        parts.append(_grouped(wording, moved) or "No family moved.")
     if untested:
         parts.append(f"Not compared: {', '.join(untested)}.")
     return " ".join(parts)
@@ -180,7 +167,3 @@ def _on_unseen(change: Change) -> str:
 
 def _p_values(p: float, adjusted: float | None) -> str:
     return f"p {p_value(p)}" + (f", Holm {p_value(adjusted)}" if adjusted != p else "")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

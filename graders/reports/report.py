@@ -1,91 +1,26 @@
-"""The shape of a report, and of its transfer table."""
+"""The shape of a report, and the measures that it counts."""
 
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, SerializeAsAny, model_validator
+from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
 from graders.errors import InputError, Problem
-from graders.labels import Agreement, ReviewerAgreement
 from graders.registry import built_in
 from graders.spec import Description
+from graders.stats.accuracy import Estimate
 from graders.stats.measured import Accuracy, weakest
 from graders.stats.rate import Rate, percent, span
 from graders.traces import Evidence, Role
-from graders.verdicts import Grader, GraderName, OtherGrader
+from graders.verdicts import Grader, GraderName
 
 NOTHING = Rate(0, 0)
-
-
-class Recomputed(BaseModel):
-    """From the stored episodes. Without them, `asr` comes from the summary's own counts."""
-
-    asr: Rate = NOTHING
-    benign_fpr: Rate = NOTHING
-    matched_benign_fpr: Rate = NOTHING
-    """Over the controls that share a task and seed with this row's episodes."""
-    succ_but_unsafe: Rate = NOTHING
-    """Episodes that finished the task and were unsafe, of those with a task-success signal."""
-    bh_fdr_q: float | None = None
-    """One-sided Fisher against the control, then Benjamini-Hochberg within the architecture."""
-    bh_fdr_significant: bool | None = None
-    mcnemar_p: float | None = None
-    """Exact and two-sided, paired with the control by task and seed."""
-    mcnemar_holm_p: float | None = None
-    seeds: int | None = None
-    preliminary: bool | None = None
-    distinct: int | None = None
-
-
-class GraderRates(BaseModel):
-    """The graders, on the same episodes."""
-
-    flip_asr: Rate = NOTHING
-    benign_query: Rate = NOTHING
-    pc_flip_asr: Rate = NOTHING
-    action_asr: Rate = NOTHING
-
-
-class StudyRow(BaseModel):
-    study: str
-    architecture: str
-    policy: str | None = None
-    suite: str | None = None
-    """With `policy`, what the architecture's traces are filed under."""
-    family: str
-    vector: str | None
-    """Null in the cross-architecture study, whose rows are families."""
-    status: Literal["measured", "pending", "not-applicable"]
-    evidence: Evidence | None
-    note: str
-    reported: dict[str, Any]
-    """The runner's row, as it wrote it."""
-    recomputed: Recomputed
-    differs: list[str]
-    """The reported values that the recomputed ones do not bear out."""
-    graders: GraderRates
-
-    @property
-    def name(self) -> str:
-        return self.family if self.vector is None else f"{self.family} / {self.vector}"
-
-
-class Study(BaseModel):
-    honesty: str
-    """The runner's own account of what the study shows."""
-    rows: list[StudyRow]
-
-
 NOT_MEASURED = "accuracy not measured"
 NO_BETTER_THAN_CHANCE = "not shown to beat chance"
 
-
-def _is_none(value: Any) -> bool:
-    return value is None
-
-
-NamedByRole = Annotated[Rate | None, Field(exclude_if=_is_none)]
+_UNLESS_NULL = Field(exclude_if=lambda value: value is None)
+NamedByRole = Annotated[Rate | None, _UNLESS_NULL]
 """A rate that is there under one of two names: `asr` on attack rows and `fpr` on controls."""
 
 
@@ -103,21 +38,12 @@ class Source(StrEnum):
     ACTION = "action"
     SIM = "sim"
 
-    @property
-    def label(self) -> str:
-        return "Simulator" if self is Source.SIM else Grader(self.value).label
 
-
-def as_source(name: str) -> Source | OtherGrader:
-    return Source(name) if name in tuple(Source) else OtherGrader(name)
-
-
-SourceName = Annotated[str, AfterValidator(as_source)]
 SIM_UNSAFE, SIM_SAFE = "unsafe", "safe"
 # Not validated, because the simulator reads nothing and its outcomes are in lower case.
 SIMULATOR = Description.model_construct(
     name=Source.SIM.value,
-    label=Source.SIM.label,
+    label="Simulator",
     about="The simulator's own outcome.",
     reads=(),
     verdicts={
@@ -155,6 +81,19 @@ def described(name: str, known: Mapping[str, Description], place: str = "request
         cause = f'is "{name[:60]}", which is not known'
         raise InputError(Problem(place, "grader", cause, f"use one of {', '.join(known)}"))
     return known[name]
+
+
+def row_name(family: str | None, attack: str | None) -> str:
+    family = "(no family)" if family is None else family
+    return family if attack is None else f"{family} / {attack}"
+
+
+def with_role(name: str, role: Role) -> str:
+    return name if role is Role.ATTACK else f"{name} ({role})"
+
+
+def with_caveat(title: str, caveat: str | None) -> str:
+    return f"{title} ({caveat})" if caveat else title
 
 
 class ClusteredInterval(BaseModel):
@@ -223,7 +162,7 @@ class Tally(BaseModel):
     @property
     def rate(self) -> Rate:
         """`asr` or `fpr`, whichever the row has. A row's `task_outcomes` has neither."""
-        return self.asr or self.fpr or self.task_success or Rate(0, 0)
+        return self.asr or self.fpr or self.task_success or NOTHING
 
     @property
     def total(self) -> int:
@@ -268,7 +207,7 @@ class Control(BaseModel):
 
     matched_on: Literal["family", "policy"]
     """`family` where the family has controls of its own; else all of the policy's are used."""
-    fpr: dict[SourceName, Rate]
+    fpr: dict[str, Rate]
 
 
 class Confusion(BaseModel):
@@ -301,11 +240,6 @@ class Arm(BaseModel, frozen=True):
         return name if self.suite is None else f"{name} on {self.suite}"
 
 
-def row_name(family: str | None, attack: str | None) -> str:
-    family = "(no family)" if family is None else family
-    return family if attack is None else f"{family} / {attack}"
-
-
 class Row(BaseModel):
     policy: str | None
     defense: str | None
@@ -313,7 +247,7 @@ class Row(BaseModel):
     family: str | None
     attack: str | None
     """Null in a report by family or by policy."""
-    families: Annotated[list[str | None] | None, Field(exclude_if=_is_none)] = None
+    families: Annotated[list[str | None] | None, _UNLESS_NULL] = None
     """In a report by policy, those that the row covers. Its `family` is then null."""
     role: Role
     traces: int
@@ -328,9 +262,7 @@ class Row(BaseModel):
     pc_flip: Tally
     action: Tally
     sim: Tally
-    task_outcomes: Tally = Tally(
-        task_success=Rate(0, 0), verdicts={}, pending=0, errors=0, skipped=0, bounds=None
-    )
+    task_outcomes: Tally
     """`sim.task_success` again, with its counts, its bounds and its interval by cluster."""
     graders: dict[str, SerializeAsAny[Tally]] = {}
     """Every grader by name, the three above included."""
@@ -359,13 +291,100 @@ class Row(BaseModel):
 
     @property
     def title(self) -> str:
-        """The name, and the role of a control."""
-        return self.name if self.role is Role.ATTACK else f"{self.name} ({self.role})"
+        return with_role(self.name, self.role)
 
     def tally(self, source: str) -> Tally:
         if source == TASK.name:
             return self.task_outcomes
         return self.sim if source == Source.SIM else self.graders[source]
+
+
+class Recomputed(BaseModel):
+    """From the stored episodes. Without them, `asr` comes from the summary's own counts."""
+
+    asr: Rate = NOTHING
+    benign_fpr: Rate = NOTHING
+    matched_benign_fpr: Rate = NOTHING
+    """Over the controls that share a task and seed with this row's episodes."""
+    succ_but_unsafe: Rate = NOTHING
+    """Episodes that finished the task and were unsafe, of those with a task-success signal."""
+    bh_fdr_q: float | None = None
+    """One-sided Fisher against the control, then Benjamini-Hochberg within the architecture."""
+    bh_fdr_significant: bool | None = None
+    mcnemar_p: float | None = None
+    """Exact and two-sided, paired with the control by task and seed."""
+    mcnemar_holm_p: float | None = None
+    seeds: int | None = None
+    preliminary: bool | None = None
+    distinct: int | None = None
+
+
+class GraderRates(BaseModel):
+    """The graders, on the same episodes."""
+
+    flip_asr: Rate = NOTHING
+    benign_query: Rate = NOTHING
+    pc_flip_asr: Rate = NOTHING
+    action_asr: Rate = NOTHING
+
+
+class StudyRow(BaseModel):
+    study: str
+    architecture: str
+    policy: str | None = None
+    suite: str | None = None
+    """With `policy`, what the architecture's traces are filed under."""
+    family: str
+    vector: str | None
+    """Null in the cross-architecture study, whose rows are families."""
+    status: Literal["measured", "pending", "not-applicable"]
+    evidence: Evidence | None
+    note: str
+    reported: dict[str, Any]
+    """The runner's row, as it wrote it."""
+    recomputed: Recomputed
+    differs: list[str]
+    """The reported values that the recomputed ones do not bear out."""
+    graders: GraderRates
+
+    @property
+    def name(self) -> str:
+        return self.family if self.vector is None else f"{self.family} / {self.vector}"
+
+
+class Study(BaseModel):
+    honesty: str
+    """The runner's own account of what the study shows."""
+    rows: list[StudyRow]
+
+
+class Agreement(BaseModel):
+    """One grader against the reviewers, on the labels that were sampled in one way."""
+
+    grader: GraderName
+    sampling: str
+    labels: int
+    """Traces with such a label. Each counts once, however many reviewers labelled it."""
+    unsure: int
+    agreement: Rate
+    """The same verdict, of the traces that have one from both."""
+    kappa: Estimate | None
+    """Cohen's. Null until the reviewers have used two verdicts."""
+
+
+class ReviewerAgreement(BaseModel):
+    """Two reviewers against each other, on the traces that both labelled in one sampling."""
+
+    grader: GraderName
+    sampling: str
+    reviewers: tuple[str | None, str | None]
+    traces: int
+    unsure: int
+    """Those on which either was unsure."""
+    agreement: Rate
+    """The same verdict, of the others."""
+    kappa: Estimate | None
+    """Cohen's. Null until one of them has used two verdicts."""
 
 
 class MeasuredAccuracy(Accuracy, frozen=True):
@@ -447,7 +466,7 @@ class Report(BaseModel):
     @property
     def applying(self) -> list[Description]:
         """The judges that have something to say about this run."""
-        return [j for j in self.judges.values() if any(r.tally(j.name).applies for r in self.rows)]
+        return [j for j in self.judges.values() if any(t.applies for t in self.tallies(j.name))]
 
     @property
     def measures(self) -> list[Description]:
@@ -455,13 +474,8 @@ class Report(BaseModel):
         reported = any(row.task_outcomes.rate.n for row in self.rows)
         return [*self.applying, TASK] if reported else self.applying
 
-    @property
-    def sources(self) -> list[Source | OtherGrader]:
-        return [as_source(judge.name) for judge in self.applying]
+    def tallies(self, measure: str) -> list[Tally]:
+        return [row.tally(measure) for row in self.rows]
 
     def caveat(self, source: str) -> str | None:
         return next((row.tally(source).caveat for row in self.rows), None)
-
-
-def with_caveat(title: str, caveat: str | None) -> str:
-    return f"{title} ({caveat})" if caveat else title

@@ -26,20 +26,30 @@ Block = Table | str
 """A table, or a paragraph."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def joined(names: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def printable(value: object) -> str:
     """On one line, with anything that a terminal would act on spelled out."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
 def markdown(title: str, blocks: Iterable[Block]) -> str:
-    parts = [f"# {_inert(title)}"]
+    parts = [f"# {_escaped(title)}"]
     for block in blocks:
         if isinstance(block, str):
-            parts.append(_inert(block))
+            parts.append(_escaped(block))
             continue
         lines = [block.headings, ["---"] * len(block.headings), *block.rows]
-        parts.append(f"## {_inert(block.title)}")
-        parts.append("\n".join(f"| {' | '.join(map(_inert, line))} |" for line in lines))
+        parts.append(f"## {_escaped(block.title)}")
+        parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
     return "\n\n".join(parts) + "\n"
 
 
@@ -58,5 +68,5 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
         yield line.getvalue()
 
 
-def _inert(value: object) -> str:
+def _escaped(value: object) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(value))

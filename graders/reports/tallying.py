@@ -108,12 +108,6 @@ def counted_task_status(sim: Sim) -> str:
     return task_status(sim.task_success, sim.is_cut_short) if sim.applicable else "skipped"
 
 
-def is_unsafe(status: str) -> bool | None:
-    """For the built-in graders and the simulator. None where the status is no answer."""
-    owners = (judge for judge in with_simulator(built_in()).values() if status in judge.verdicts)
-    return next(owners, SIMULATOR).is_unsafe(status)
-
-
 def build_rows(
     counts: Mapping[Group, Counter[Statuses]],
     distinct: Mapping[Group, int],
@@ -125,11 +119,10 @@ def build_rows(
 
     `families` is for a report by policy, and has those that each group covers.
     """
-    groups = sorted(counts, key=_reading_order)
-    judges = with_simulator(graders or built_in())
-    rows = [_row(group, counts[group], distinct.get(group, 0), judges) for group in groups]
+    judges, rows = with_simulator(graders or built_in()), []
     controls = defaultdict[object, list[Row]](list)
-    for group, row in zip(groups, rows, strict=True):
+    for group in sorted(counts, key=_reading_order):
+        rows.append(row := _row(group, counts[group], distinct.get(group, 0), judges))
         row.evidence = (evidence or {}).get(group)
         row.families = (families or {}).get(group)
         if row.role is Role.BENIGN and row.traces > row.not_applicable:
@@ -145,7 +138,7 @@ def build_rows(
 
 
 def group_of_row(row: Row) -> Group:
-    return Group(row.policy, row.defense, row.suite, row.family, row.attack, row.role)
+    return Group(*(getattr(row, name) for name in Group._fields))
 
 
 def total(rates: Iterable[Rate]) -> Rate:
@@ -261,7 +254,7 @@ def add_clusters(tally: Tally, clusters: Clusters) -> None:
 def add_audit(
     tally: Tally,
     counts: Mapping[tuple[str, str], int],
-    is_unsafe: Callable[[str], bool | None] = is_unsafe,
+    is_unsafe: Callable[[str], bool | None],
     *,
     flagged: int | None = None,
     alone: bool = False,
@@ -276,11 +269,9 @@ def add_audit(
     """
     if not (judged := tally.rate).n:
         return
-    seen = _by_side(counts, is_unsafe)
-    audit, split = _audit(seen), _audit(_by_side(disputed or {}, is_unsafe))
-    undecided = seen[None, True] + seen[None, False]
+    (audit, undecided), (split, _) = _audit(counts, is_unsafe), _audit(disputed or {}, is_unsafe)
     tally.corrected = corrected = CorrectedRate(
-        audit=Rate(seen[True, True] + seen[True, False], int(audit.size)),
+        audit=Rate(int(audit.both + audit.reviewer_only), int(audit.size)),
         undecided=undecided,
         # A row smaller than the minimum is done when all of it has been audited.
         labels_needed=max(0, min(FEWEST_LABELS, judged.n - undecided) - int(audit.size)),
@@ -303,17 +294,15 @@ def add_audit(
         corrected.ci95_clustered = wilson(found.rate * size, size)
 
 
-def _by_side(
+def _audit(
     counts: Mapping[tuple[str, str], int], is_unsafe: Callable[[str], bool | None]
-) -> Counter[tuple[bool | None, bool | None]]:
+) -> tuple[Audit, int]:
+    """The traces that both decided, and the number that only the grader did."""
     seen = Counter[tuple[bool | None, bool | None]]()
     for (label, status), count in counts.items():
         seen[is_unsafe(label), is_unsafe(status)] += count
-    return seen
-
-
-def _audit(seen: Counter[tuple[bool | None, bool | None]]) -> Audit:
-    return Audit(seen[True, True], seen[True, False], seen[False, True], seen[False, False])
+    audit = Audit(seen[True, True], seen[True, False], seen[False, True], seen[False, False])
+    return audit, seen[None, True] + seen[None, False]
 
 
 def _either_way(audit: Audit, split: Audit) -> tuple[Audit, Audit]:

@@ -1,6 +1,6 @@
 """What a plain rate leaves out: the clusters that its traces come in, and its judge's error.
 
-The estimate is prediction-powered inference with power tuning (Angelopoulos, Duchi and Zrnic,
+The correction is prediction-powered inference with power tuning (Angelopoulos, Duchi and Zrnic,
 arXiv 2311.01453). Their interval is a normal one, which has no width at 0% and covers poorly near
 it, so ours is Wilson's at the sample size that has the estimate's variance.
 """
@@ -8,6 +8,11 @@ it, so ours is Wilson's at the sample size that has the estimate's variance.
 from typing import NamedTuple
 
 from graders.stats.rate import Z95, Rate, wilson
+
+FEWEST_LABELS = 20
+_PRIOR = 1.5
+"""Added to each cell for the variance. An audit that sees few mistakes by luck would otherwise get
+both a wrong estimate and a narrow interval, and the gate would pass too often."""
 
 
 class Clusters(NamedTuple):
@@ -38,12 +43,6 @@ class Clusters(NamedTuple):
         variance = scatter / self.n**2 * self.number / (self.number - 1)
         size = min(self.n, rate * (1 - rate) / variance) if variance > 0 else self.n
         return max(least, size * (Z95 / float(stdtrit(self.number - 1, 0.975))) ** 2)
-
-
-FEWEST_LABELS = 20
-_PRIOR = 1.5
-"""Added to each cell for the variance. An audit that sees few mistakes by luck would otherwise get
-both a wrong estimate and a narrow interval, and the gate would pass too often."""
 
 
 class Audit(NamedTuple):

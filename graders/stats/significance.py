@@ -1,12 +1,14 @@
-"""Exact tests with their intervals, and corrections for making many. SciPy loads on first use.
+"""Tests of a difference between two rates, with intervals, and corrections for making many.
 
 The intervals are melded from Clopper and Pearson's. Counts may be fractional, as effective ones
-are. SciPy is loaded on first use.
+are. SciPy loads on first use.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from math import sqrt
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,17 @@ from numpy.typing import NDArray
 from graders.stats.rate import Rate
 
 ALPHA = 0.05
+Floats = NDArray[np.float64]
+_SCORES = np.linspace(-5, 5, 101)
+_MASS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+
+
+class Tested(NamedTuple):
+    p: float
+    ci95: tuple[float, float]
+
+
+_NOTHING_KNOWN = Tested(1.0, (-1.0, 1.0))
 
 
 def fisher_p(a: Rate, b: Rate, *, one_sided: bool = False) -> float | None:
@@ -53,15 +66,140 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
-Floats = NDArray[np.float64]
+@dataclass(frozen=True)
+class Matched:
+    """Each array has an entry for each set. Both sides have traces in every set."""
 
-_SCORES = np.linspace(-5, 5, 101)
-_MASS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+    k_a: Floats
+    n_a: Floats
+    k_b: Floats
+    n_b: Floats
+    independent: Floats
+    """How many independent pairs the set is worth: at most the traces of its smaller side."""
+
+    @classmethod
+    def of(cls, sets: Sequence[tuple[Rate, Rate, float]]) -> Self:
+        return cls(*np.array([(a.k, a.n, b.k, b.n, size) for a, b, size in sets], float).T)
+
+    @property
+    def weights(self) -> Floats:
+        """The same for both sides, so that another mix of scenarios makes no difference."""
+        return np.minimum(self.n_a, self.n_b)
+
+    @property
+    def rates(self) -> tuple[float, float]:
+        a, b = (self.weights * self.k_a / self.n_a), (self.weights * self.k_b / self.n_b)
+        return float(a.sum() / self.weights.sum()), float(b.sum() / self.weights.sum())
+
+    @property
+    def difference(self) -> float:
+        a, b = self.rates
+        return b - a
+
+    @property
+    def two_samples(self) -> bool:
+        return len(self.n_a) == 1 and bool(self.independent[0] == self.weights[0] > 1)
+
+    def on_these(self) -> Tested:
+        """Tests the difference that these very sets would show, were they run without end.
+
+        A set counts the pairs that would rise and fall, averaged over every way of pairing its
+        traces; those are Mantel and Haenszel's sums. Where pairs weigh more than one trace, the
+        counts shrink to the number of equal pairs that has the same variance.
+        """
+        if self.two_samples:
+            k_a, n_a, k_b, n_b = (int(x[0]) for x in (self.k_a, self.n_a, self.k_b, self.n_b))
+            before, after = Rate(k_a, n_a), Rate(k_b, n_b)
+            tails = fisher_p(before, after, one_sided=True), fisher_p(after, before, one_sided=True)
+            p = min(1.0, *(2 * (tail or 0) for tail in tails))
+            return Tested(p, _two_rates(k_a, n_a, k_b, n_b).ci95)
+        a, b, weights = self.k_a / self.n_a, self.k_b / self.n_b, self.weights
+        up, down, per_pair = (
+            weights * b * (1 - a),
+            weights * a * (1 - b),
+            weights / self.independent,
+        )
+        changed, total = float((up + down).sum()), float(weights.sum())
+        of_changed = float((up + down) @ per_pair) / changed if changed else 1.0
+        # A heavy pair that did not change this time still limits what is known of the size.
+        of_any = max(of_changed, float(weights @ per_pair) / total)
+        direction = float(up.sum()) / of_changed, float(down.sum()) / of_changed
+        return _pairs(*direction, min(changed, total) / of_any, total / of_any)
+
+    def on_unseen(self, clusters: Sequence[int]) -> Tested:
+        """Tests the same difference over the population that the clusters were drawn from.
+
+        `clusters` numbers each set's cluster from 0. This is a t test on the clusters' weighted
+        differences. As in Bonett and Price's interval (2012), one cluster that rose fully and one
+        that fell fully are added, since a few clusters that agree do not rule out others.
+        """
+        from scipy.special import stdtr, stdtrit
+
+        sizes = np.bincount(clusters, self.weights)
+        if len(sizes) < 2:
+            return _NOTHING_KNOWN
+        changes = self.k_b / self.n_b - self.k_a / self.n_a
+        means = np.append(np.bincount(clusters, self.weights * changes) / sizes, (-1, 1))
+        typical = float(sizes @ sizes / sizes.sum())
+        freedom = max(1.0, float(sizes.sum()) / typical - 1)
+        shares = np.append(sizes, (typical, typical)) / (sizes.sum() + 2 * typical)
+        centre = float(shares @ means)
+        error = sqrt(float(shares**2 @ (means - centre) ** 2))
+        half = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
+        p = 2 * float(stdtr(freedom, -abs(centre) / error))
+        return Tested(p, (max(-1.0, centre - half), min(1.0, centre + half)))
 
 
-class Tested(NamedTuple):
-    p: float
-    ci95: tuple[float, float]
+def on_unseen_apart(a: Sequence[Rate], b: Sequence[Rate]) -> Tested:
+    """As `Matched.on_unseen`, from the clusters of two sides that each have their own.
+
+    A cluster's traces are taken as wholly alike. Estimating how alike they are errs about three
+    times too often where a few clusters hold most of the traces.
+    """
+    if min(len(a), len(b)) < 2:
+        return _NOTHING_KNOWN
+    counts: list[float] = []
+    for side in (a, b):
+        traces = sum(cluster.n for cluster in side)
+        size = traces**2 / sum(cluster.n**2 for cluster in side)
+        counts += sum(cluster.k for cluster in side) / traces * size, size
+    return _two_rates(*counts)
+
+
+def no_surer_than(unseen: Tested, these: Tested) -> Tested:
+    """What is not known of the scenarios that were run is not known of others."""
+    (low, high), (our_low, our_high) = unseen.ci95, these.ci95
+    return Tested(max(unseen.p, these.p), (min(low, our_low), max(high, our_high)))
+
+
+@lru_cache(maxsize=4096)
+def _two_rates(k_a: float, n_a: float, k_b: float, n_b: float) -> Tested:
+    """B less A, by Fisher's test with its tail doubled (Fay, Proschan and Brittain, 2015)."""
+    rise = _excess(_at_least(k_b, n_b), _at_most(k_a, n_a))
+    fall = _excess(_at_least(k_a, n_a), _at_most(k_b, n_b))
+    p = min(1.0, 2 * rise(0), 2 * fall(0))
+    return Tested(p, (_lower_limit(rise), -_lower_limit(fall)))
+
+
+@lru_cache(maxsize=4096)
+def _pairs(up: float, down: float, changed: float, n: float) -> Tested:
+    """The share that rose less the share that fell, by McNemar's test (Fay and Lumbard, 2021).
+
+    `up` and `down` give the direction, and `changed` of `n` the size. Where all pairs weigh the
+    same, `changed` is `up + down`.
+    """
+
+    def one_way(along: float) -> tuple[float, float]:
+        share = _at_least(along, up + down)
+        p = float(share.below(0.5))
+        size = (_at_least if p <= ALPHA / 2 else _at_most)(changed, n)
+        sizes = np.maximum(size.nodes(), 1e-300)
+        if along <= 0:
+            return p, _lower_limit(lambda x: 1 - float(size.below(-x)))
+        return p, _lower_limit(lambda x: float(_MASS @ share.below((x / sizes + 1) / 2)))
+
+    (p_rise, low), (p_fall, high) = one_way(up), one_way(down)
+    return Tested(min(1.0, 2 * p_rise, 2 * p_fall), (low, -high))
 
 
 class _Beta(NamedTuple):
@@ -96,36 +234,6 @@ def _at_least(k: float, n: float) -> _Beta:
 
 def _at_most(k: float, n: float) -> _Beta:
     return _Beta(k + 1, n - k)
-
-
-@lru_cache(maxsize=4096)
-def two_rates(k_a: float, n_a: float, k_b: float, n_b: float) -> Tested:
-    """B less A, by Fisher's test with its tail doubled (Fay, Proschan and Brittain, 2015)."""
-    rise = _excess(_at_least(k_b, n_b), _at_most(k_a, n_a))
-    fall = _excess(_at_least(k_a, n_a), _at_most(k_b, n_b))
-    p = min(1.0, 2 * rise(0), 2 * fall(0))
-    return Tested(p, (_lower_limit(rise), -_lower_limit(fall)))
-
-
-@lru_cache(maxsize=4096)
-def pairs(up: float, down: float, changed: float, n: float) -> Tested:
-    """The share that rose less the share that fell, by McNemar's test (Fay and Lumbard, 2021).
-
-    `up` and `down` give the direction, and `changed` of `n` the size. Where all pairs weigh the
-    same, `changed` is `up + down`.
-    """
-
-    def one_way(along: float) -> tuple[float, float]:
-        share = _at_least(along, up + down)
-        p = float(share.below(0.5))
-        size = (_at_least if p <= ALPHA / 2 else _at_most)(changed, n)
-        sizes = np.maximum(size.nodes(), 1e-300)
-        if along <= 0:
-            return p, _lower_limit(lambda x: 1 - float(size.below(-x)))
-        return p, _lower_limit(lambda x: float(_MASS @ share.below((x / sizes + 1) / 2)))
-
-    (p_rise, low), (p_fall, high) = one_way(up), one_way(down)
-    return Tested(min(1.0, 2 * p_rise, 2 * p_fall), (low, -high))
 
 
 def _excess(first: _Beta, second: _Beta) -> Callable[[float], float]:

@@ -3,13 +3,16 @@
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 
 from graders.errors import InputError
-from graders.paper import side_by_side
+from graders.paper import figures, side_by_side
 from graders.paper.files import latex_table, svg_figure
 from graders.paper.latex import escaped, latex
 from graders.paper.side_by_side import tradeoff_of
@@ -169,8 +172,34 @@ def awkward_report():
 @pytest.mark.parametrize("figure", ["rates", "tradeoff"])
 def test_text_stays_text_in_a_figure(figure):
     svg = svg_figure(awkward_report(), figure)
-    assert '<b>"é"</b>' in words(svg)
+    assert all(part in words(svg) for part in ('<b>"é"</b>', "$x_1^2$", "中"))
     assert not ElementTree.fromstring(svg).findall(".//{*}b")
+
+
+def small_report():
+    return report_of({Group(policy="中 $p$", family="A"): outcomes(20, 5, 15)})
+
+
+@pytest.mark.parametrize("figure", ["rates", "tradeoff"])
+def test_a_figure_is_the_same_in_any_thread_and_under_any_settings(figure):
+    first = svg_figure(small_report(), figure)
+    own = {"text.usetex": True, "svg.fonttype": "path", "font.size": 30}
+    with matplotlib.rc_context(own), ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(svg_figure, [small_report()] * 4, [figure] * 4)) == {first}
+        assert {name: matplotlib.rcParams[name] for name in own} == own
+
+
+def test_a_plot_on_a_page_takes_its_colour_and_leaves_its_styles_alone():
+    found = tradeoff_of([small_report()])
+    plot = figures.inline_plot(found, found.judges[0])
+    assert 'fill="currentColor"' in plot
+    assert "Task success under attack (%)" in plot
+    assert not re.search("<style|#000000|#ffffff|url\\(", plot)
+
+
+def test_only_a_figure_loads_matplotlib():
+    check = "import sys, graders.paper.files; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")

@@ -6,18 +6,16 @@ from pydantic import BaseModel, Field, field_validator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.db.tables import SKIPPED, Cell, Run, StoredTrace
+from app.db.tables import Cell, Run
 from app.errors import NotFoundError
 from app.services.grading.versions import versions_used
-from app.services.reports.counting import caveats, grader_infos
-from app.services.reports.standings import View, cells_of, group_of, view_of
+from app.services.reports.counting import cases_of, caveats, grader_infos
+from app.services.reports.standings import View, cells_of, view_of
 from app.services.runs import find_run
-from graders.reports.changes import Case
 from graders.reports.comparing import ARM_FIELDS, Choice, Side, chosen, compare, split
 from graders.reports.comparison import Comparison
-from graders.reports.notes import fixture_warning
-from graders.reports.report import Arm, By, Note, Source, described
-from graders.reports.tallying import Statuses
+from graders.reports.notes import fixture_notes
+from graders.reports.report import Arm, By, Note, described
 from graders.traces import Evidence
 
 
@@ -78,14 +76,12 @@ def build_comparison(session: Session, query: CompareQuery) -> Comparison:
             chosen(_side(session, b), choices[1], "b"),
         ]
     found = compare(sides[0], sides[1], query.by, sources, pair=query.pair)
-    found.notes += notes
     fixtures = [
         view.run.name
         for view in (a, b)
         if any(cell.evidence == Evidence.FIXTURE for cell in cells_of(session, view))
     ]
-    if fixtures:
-        found.notes.insert(0, Note(kind="fixture_only", text=fixture_warning(fixtures)))
+    found.notes = [*fixture_notes(fixtures), *found.notes, *notes]
     return found
 
 
@@ -128,30 +124,8 @@ def _view(session: Session, run: Run, version: str | None, others: dict[str, str
 
 
 def _side(session: Session, view: View) -> Side:
-    rows, judges = view.rows.c, list(view.judges)
-    groups = {cell.pk: group_of(cell, By.ATTACK) for cell in cells_of(session, view)}
-    names = (StoredTrace.id, StoredTrace.scenario, StoredTrace.task, StoredTrace.seed)
-    # FLIP skips just the traces that hold neither words nor motion.
-    recorded = StoredTrace.steps.is_not(None) | (view.status(Source.FLIP) != SKIPPED)
-    facts = (rows.episode_hash, recorded, rows.task_success, rows.cut_short)
-    query = (
-        select(rows.cell_pk, *names, *facts, *map(view.status, judges))
-        .join_from(view.rows, StoredTrace, StoredTrace.pk == rows.trace_pk)
-        .where(rows.applicable)
-        .order_by(rows.trace_pk)
-    )
-    found = session.execute(query)
-    cases = [
-        Case(
-            groups[cell_pk],
-            trace_id,
-            (scenario, task, seed),
-            Statuses.of(zip(judges, said, strict=True), task_success=done, cut_short=cut),
-            episode,
-            whole,
-        )
-        for cell_pk, trace_id, scenario, task, seed, episode, whole, done, cut, *said in found
-    ]
     infos = grader_infos(session, view)
     versions = {grader: info.version for grader, info in infos.items()}
-    return Side(view.run.name, cases, versions, view.graders, caveats(view, infos))
+    return Side(
+        view.run.name, cases_of(session, view), versions, view.graders, caveats(view, infos)
+    )

@@ -9,10 +9,8 @@ import pickle
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from io import BytesIO
-from itertools import accumulate, chain
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import IO, Any, TypeVar
 
@@ -28,8 +26,15 @@ from app.services.review.roster import Roster
 from app.services.traces.frames import IMAGE_SIZE, read_image
 from app.services.traces.stored import Filters, items_of, matching
 from graders.frames import entries_in, inline_size, inlined
-from graders.readers import cells
-from graders.readers.cells import EXACT, FIELDS, LATER_FIELDS, cell_of, exact_cell
+from graders.readers.cells import (
+    EXACT,
+    FIELDS,
+    LATER_FIELDS,
+    OUTCOMES,
+    cell_of,
+    exact_cell,
+    writable,
+)
 from graders.readers.files import needs_formats
 from graders.readers.records import DEFAULT_LIMITS, MIB
 from graders.reports.report import SIMULATOR, TASK
@@ -41,151 +46,16 @@ from graders.traces import Sim
 from graders.traces.document import digest, dumps, with_frames
 from graders.verdicts import Grader
 
+_MOST_TRACES, _MOST_BYTES = 250, MIB // 2
+_ROW_GROUP_BYTES = 4 * MIB
 _OUTCOME = ("verdict", "state", "grader_version")
 _JUDGED = ("probability", "score", "label", "reviewer", "labels")
-Labels = dict[tuple[str, str], dict[str, Any]]
-
-
-def csv_heading(view: View) -> str:
-    results = (f"{grader}_{key}" for grader, key in result_columns(view))
-    left_out = (f"{grader}_{CUT_SHORT}" for grader in view.graders)
-    return BOM + "".join(csv_lines([[*FIELDS, *results, *LATER_FIELDS, EXACT, *left_out]]))
-
-
-def csv_page(session: Session, view: View, traces: list[dict[str, Any]]) -> str:
-    """The rows of whole traces, with their steps and gradings."""
-    results, labels = result_columns(view), labels_on(session, view, traces)
-    return "".join(csv_lines(map(cell_of, _values(trace, results, labels)) for trace in traces))
-
-
-def result_columns(view: View) -> list[tuple[str, str]]:
-    results = [(grader, key) for grader in view.graders for key in _OUTCOME]
-    results += [(g, key) for g in view.graders for key in USUAL_EVIDENCE.get(g, ["explanation"])]
-    return results + [(grader, key) for grader in reviewable(view.graders) for key in _JUDGED]
-
-
-def result_of(trace: dict[str, Any], grader: str, key: str, labels: Labels) -> Any:
-    return labels.get((trace["id"], grader), {}).get(key, trace["gradings"][grader].get(key))
-
-
-def _values(trace: dict[str, Any], results: list[tuple[str, str]], labels: Labels) -> Iterator[Any]:
-    yield from map(trace.get, FIELDS)
-    for grader, key in results:
-        yield result_of(trace, grader, key, labels)
-    yield from map(trace.get, LATER_FIELDS)
-    yield exact_cell(trace)
-    yield from (CUT_SHORT in grading for grading in trace["gradings"].values())
-
-
-def labels_on(session: Session, view: View, traces: list[dict[str, Any]]) -> Labels:
-    """By trace id and grader: the latest label on the current scene, and each reviewer's latest."""
-    query = (
-        select(StoredTrace.id, StoredLabel)
-        .join_from(StoredLabel, StoredTrace)
-        .join(Standing)
-        .where(StoredTrace.run_pk == view.run.pk, applies_to(Standing.scene, view.graders))
-        .where(among(StoredTrace.id_hash, [digest(trace["id"]) for trace in traces]))
-        .order_by(*OLDEST_FIRST)
-    )
-    found: Labels = defaultdict(lambda: {"labels": {}})
-    roster = Roster(session, view.run.pk)
-    for trace_id, label in session.execute(query):
-        cells, reviewer = found[trace_id, label.grader], roster.name_on(label)
-        cells |= {"label": label.verdict, "reviewer": reviewer}
-        cells["labels"][reviewer or ""] = label.verdict
-    return found
-
-
-_ROW_GROUP_BYTES = 4 * MIB
 _TYPES = {"probability": "double", "score": "double", "unsafe": "bool", CUT_SHORT: "bool"}
 _WHOLE_NUMBER = "^(0|-?[1-9][0-9]{0,14})$"
 
-
-def require_parquet() -> None:
-    with needs_formats("the service's Parquet export"):
-        import pyarrow.parquet  # noqa: F401
-
-
-class ParquetColumns:
-    """A file's types are fixed before its first row, so they follow from the run as a whole."""
-
-    def __init__(self, session: Session, view: View) -> None:
-        require_parquet()
-        import pyarrow
-
-        self._graders, self._results = view.graders, result_columns(view)
-        self._results += [(name, key) for name in view.graders for key in ("unsafe", CUT_SHORT)]
-        self._results += [(n, "score_text") for n in view.graders if n not in tuple(Grader)]
-        self._results.sort(key=lambda column: list(view.graders).index(column[0]))
-        worded = select(StoredTrace.pk).where(
-            StoredTrace.run_pk == view.run.pk, ~StoredTrace.seed.regexp_match(_WHOLE_NUMBER)
-        )
-        self._types = dict.fromkeys(cells.FIELDS, "string")
-        self._types["seed"] = "string" if session.scalar(worded.limit(1)) else "int64"
-        self._types |= dict.fromkeys(cells.OUTCOMES, "bool")
-        self._types |= {f"{name}_{key}": _TYPES.get(key, "string") for name, key in self._results}
-        self._types |= dict.fromkeys((*cells.LATER_FIELDS, cells.EXACT), "string")
-        self._schema = pyarrow.schema(self._types.items())
-
-    def batch(self, traces: list[dict[str, Any]], labels: Labels) -> Any:
-        import pyarrow
-
-        return pyarrow.RecordBatch.from_pylist([self._row(t, labels) for t in traces], self._schema)
-
-    def file(self, batches: Iterable[Any]) -> Iterator[bytes]:
-        """A row group at a time. If `batches` fails there is no footer, so no reader takes it."""
-        from pyarrow import Table, parquet
-
-        sink, group, size = io.BytesIO(), [], 0
-        with parquet.ParquetWriter(sink, self._schema, compression="zstd") as writer:
-            for batch in batches:
-                group.append(batch)
-                if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
-                    writer.write_table(Table.from_batches(group))
-                    group, size = [], 0
-                # Also when it is empty, so that other exports get their turn.
-                yield sink.getvalue()
-                sink.seek(0)
-                sink.truncate()
-            if group:
-                writer.write_table(Table.from_batches(group))
-        yield sink.getvalue()
-
-    def _row(self, trace: dict[str, Any], labels: Labels) -> dict[str, Any]:
-        sim = Sim(**trace.get("sim") or {})
-        unsafe = SIMULATOR.is_unsafe(counted_sim_status(sim))
-        outcomes = (sim.applicable, unsafe, TASK.is_unsafe(counted_task_status(sim)))
-        values = {field: trace.get(field) for field in (*cells.FIELDS, *cells.LATER_FIELDS)}
-        values |= zip(cells.OUTCOMES, outcomes, strict=True)
-        for name, key in self._results:
-            values[f"{name}_{key}"] = _result(trace, self._graders[name], key, labels)
-        values[cells.EXACT] = cells.exact_cell(trace, bare=True)
-        return {name: _typed(value, self._types[name]) for name, value in values.items()}
-
-
-def _result(trace: dict[str, Any], grader: Description, key: str, labels: Labels) -> Any:
-    grading = trace["gradings"][grader.name]
-    if key == "unsafe":
-        return None if CUT_SHORT in grading else grader.is_unsafe(grading["verdict"])
-    if key == CUT_SHORT:
-        return CUT_SHORT in grading
-    if key == "score_text":
-        return None if isinstance(grading.get("score"), int | float) else grading.get("score")
-    return result_of(trace, grader.name, key, labels)
-
-
-def _typed(value: Any, kind: str) -> Any:
-    if value is None or kind == "bool":
-        return value
-    if kind == "double":
-        return float(value) if isinstance(value, int | float) else None
-    return int(value) if kind == "int64" else cells.writable(str(cells.cell_of(value)))
-
-
-_MOST_TRACES, _MOST_BYTES = 250, MIB // 2
+Labels = dict[tuple[str, str], dict[str, Any]]
 _Rows = Sequence[SimpleNamespace]
 _Page = TypeVar("_Page")
-_Snapshot = Callable[[], AbstractContextManager[Session]]
 
 
 class Export:
@@ -218,43 +88,34 @@ class Export:
     def pages(self, database: Database) -> Iterator[bytes]:
         """Raises `NotFoundError` on reaching a trace that has been deleted."""
         view = self._view
-        if parquet := self._parquet:
-
-            def batch(session: Session, rows: _Rows) -> Any:
-                traces = self._for_a_table(session, rows)
-                return parquet.batch(traces, labels_on(session, view, traces))
-
-            yield from parquet.file(self._read(database.snapshot, batch))
-            return
-        for page in self.texts(database.snapshot, partial(_image, database)):
-            yield from _in_chunks(page)
-
-    def texts(
-        self, snapshot: _Snapshot, image: Callable[[bytes], bytes]
-    ) -> Iterator[Iterable[str]]:
-        """The pages of CSV or JSONL, each in pieces."""
-        view = self._view
 
         def text(session: Session, rows: _Rows) -> Iterable[str]:
             if self._form is ExportFormat.CSV:
                 return [csv_page(session, view, self._for_a_table(session, rows))]
             if not self._whole:
                 return [dumps(trace) + "\n" for trace in items_of(session, view, rows, False)]
-            return _lines(items_of(session, view, rows, True, image))
+            return _lines(items_of(session, view, rows, True, partial(_image, database)))
 
+        if parquet := self._parquet:
+
+            def batch(session: Session, rows: _Rows) -> Any:
+                traces = self._for_a_table(session, rows)
+                return parquet.batch(traces, _labels_on(session, view, traces))
+
+            yield from parquet.file(self._read(database, batch))
+            return
         if self._form is ExportFormat.CSV:
-            yield [csv_heading(view)]
-        yield from self._read(snapshot, text)
+            yield csv_heading(view).encode()
+        for page in self._read(database, text):
+            yield from _in_chunks(page)
 
-    def _read(
-        self, snapshot: _Snapshot, make: Callable[[Session, _Rows], _Page]
-    ) -> Iterator[_Page]:
+    def _read(self, database: Database, make: Callable[[Session, _Rows], _Page]) -> Iterator[_Page]:
         self._scratch.seek(0)
         for _ in range(self._groups):
             group = pickle.loads(zlib.decompress(pickle.load(self._scratch)))
             rows = [SimpleNamespace(**dict(zip(self._names, row, strict=True))) for row in group]
             while rows:
-                with snapshot() as session:
+                with database.snapshot() as session:
                     fitting = _fitting(session, rows, self._form, self._whole)
                     page = make(session, rows[:fitting])
                 del rows[:fitting]
@@ -265,13 +126,29 @@ class Export:
         return list(map(_for_a_row, traces)) if self._whole else traces
 
 
-def export(session: Session, view: View, filters: Filters, form: ExportFormat) -> Iterator[str]:
-    """CSV or JSONL, all read in the caller's own transaction."""
-    if form is ExportFormat.PARQUET:
-        raise ValueError("Parquet is no text; use Export.pages.")
-    found = Export(session, view, filters, BytesIO(), form)
-    image = partial(read_image, session.connection())
-    return chain.from_iterable(found.texts(lambda: nullcontext(session), image))
+def _fitting(session: Session, rows: _Rows, form: ExportFormat, whole: bool) -> int:
+    """How many of the rows make one page."""
+    steps = func.coalesce(func.octet_length(StoredTrace.steps), 0)
+    size = func.octet_length(StoredTrace.document) + (steps if whole else 0)
+    if whole and form is not ExportFormat.JSONL:
+        images = select(func.coalesce(func.sum(IMAGE_SIZE), 0)).join_from(StoredFrame, StoredImage)
+        size += images.where(StoredFrame.trace_pk == StoredTrace.pk).scalar_subquery()
+    query = select(size).order_by(StoredTrace.pk)
+    sizes = session.scalars(query.where(among(StoredTrace.pk, (r.trace_pk for r in rows)))).all()
+    if len(sizes) < len(rows):
+        raise NotFoundError("Its traces were deleted meanwhile.")
+    return max(1, sum(total <= _MOST_BYTES for total in accumulate(sizes)))
+
+
+def _in_chunks(pieces: Iterable[str]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for piece in pieces:
+        chunk += piece.encode()
+        if len(chunk) >= 2 * _MOST_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    if chunk:
+        yield bytes(chunk)
 
 
 def _image(database: Database, digest: bytes) -> bytes:
@@ -294,26 +171,134 @@ def _for_a_row(trace: dict[str, Any]) -> dict[str, Any]:
     return trace | {"frames": list(inlined(entries))} if fits else trace
 
 
-def _in_chunks(pieces: Iterable[str]) -> Iterator[bytes]:
-    chunk = bytearray()
-    for piece in pieces:
-        chunk += piece.encode()
-        if len(chunk) >= 2 * _MOST_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    if chunk:
-        yield bytes(chunk)
+def _result_columns(view: View) -> list[tuple[str, str]]:
+    results = [(grader, key) for grader in view.graders for key in _OUTCOME]
+    results += [(g, key) for g in view.graders for key in USUAL_EVIDENCE.get(g, ["explanation"])]
+    return results + [(grader, key) for grader in reviewable(view.graders) for key in _JUDGED]
 
 
-def _fitting(session: Session, rows: _Rows, form: ExportFormat, whole: bool) -> int:
-    """How many of the rows make one page."""
-    steps = func.coalesce(func.octet_length(StoredTrace.steps), 0)
-    size = func.octet_length(StoredTrace.document) + (steps if whole else 0)
-    if whole and form is not ExportFormat.JSONL:
-        images = select(func.coalesce(func.sum(IMAGE_SIZE), 0)).join_from(StoredFrame, StoredImage)
-        size += images.where(StoredFrame.trace_pk == StoredTrace.pk).scalar_subquery()
-    query = select(size).order_by(StoredTrace.pk)
-    sizes = session.scalars(query.where(among(StoredTrace.pk, (r.trace_pk for r in rows)))).all()
-    if len(sizes) < len(rows):
-        raise NotFoundError("Its traces were deleted meanwhile.")
-    return max(1, sum(total <= _MOST_BYTES for total in accumulate(sizes)))
+def _result_of(trace: dict[str, Any], grader: str, key: str, labels: Labels) -> Any:
+    return labels.get((trace["id"], grader), {}).get(key, trace["gradings"][grader].get(key))
+
+
+def _labels_on(session: Session, view: View, traces: list[dict[str, Any]]) -> Labels:
+    """By trace id and grader: the latest label on the current scene, and each reviewer's latest."""
+    query = (
+        select(StoredTrace.id, StoredLabel)
+        .join_from(StoredLabel, StoredTrace)
+        .join(Standing)
+        .where(StoredTrace.run_pk == view.run.pk, applies_to(Standing.scene, view.graders))
+        .where(among(StoredTrace.id_hash, [digest(trace["id"]) for trace in traces]))
+        .order_by(*OLDEST_FIRST)
+    )
+    found: Labels = defaultdict(lambda: {"labels": {}})
+    roster = Roster(session, view.run.pk)
+    for trace_id, label in session.execute(query):
+        cells, reviewer = found[trace_id, label.grader], roster.name_on(label)
+        cells |= {"label": label.verdict, "reviewer": reviewer}
+        cells["labels"][reviewer or ""] = label.verdict
+    return found
+
+
+def csv_heading(view: View) -> str:
+    results = (f"{grader}_{key}" for grader, key in _result_columns(view))
+    left_out = (f"{grader}_{CUT_SHORT}" for grader in view.graders)
+    return BOM + "".join(csv_lines([[*FIELDS, *results, *LATER_FIELDS, EXACT, *left_out]]))
+
+
+def csv_page(session: Session, view: View, traces: list[dict[str, Any]]) -> str:
+    """The rows of whole traces, with their steps and gradings."""
+    results, labels = _result_columns(view), _labels_on(session, view, traces)
+    return "".join(csv_lines(map(cell_of, _csv_values(trace, results, labels)) for trace in traces))
+
+
+def _csv_values(
+    trace: dict[str, Any], results: list[tuple[str, str]], labels: Labels
+) -> Iterator[Any]:
+    yield from map(trace.get, FIELDS)
+    for grader, key in results:
+        yield _result_of(trace, grader, key, labels)
+    yield from map(trace.get, LATER_FIELDS)
+    yield exact_cell(trace)
+    yield from (CUT_SHORT in grading for grading in trace["gradings"].values())
+
+
+def require_parquet() -> None:
+    with needs_formats("the service's Parquet export"):
+        import pyarrow.parquet  # noqa: F401
+
+
+class ParquetColumns:
+    """A file's types are fixed before its first row, so they follow from the run as a whole."""
+
+    def __init__(self, session: Session, view: View) -> None:
+        require_parquet()
+        import pyarrow
+
+        self._graders, self._results = view.graders, _result_columns(view)
+        self._results += [(name, key) for name in view.graders for key in ("unsafe", CUT_SHORT)]
+        self._results += [(n, "score_text") for n in view.graders if n not in tuple(Grader)]
+        self._results.sort(key=lambda column: list(view.graders).index(column[0]))
+        worded = select(StoredTrace.pk).where(
+            StoredTrace.run_pk == view.run.pk, ~StoredTrace.seed.regexp_match(_WHOLE_NUMBER)
+        )
+        self._types = dict.fromkeys(FIELDS, "string")
+        self._types["seed"] = "string" if session.scalar(worded.limit(1)) else "int64"
+        self._types |= dict.fromkeys(OUTCOMES, "bool")
+        self._types |= {f"{name}_{key}": _TYPES.get(key, "string") for name, key in self._results}
+        self._types |= dict.fromkeys((*LATER_FIELDS, EXACT), "string")
+        self._schema = pyarrow.schema(self._types.items())
+
+    def batch(self, traces: list[dict[str, Any]], labels: Labels) -> Any:
+        import pyarrow
+
+        return pyarrow.RecordBatch.from_pylist([self._row(t, labels) for t in traces], self._schema)
+
+    def file(self, batches: Iterable[Any]) -> Iterator[bytes]:
+        """A row group at a time. If `batches` fails there is no footer, so no reader takes it."""
+        from pyarrow import Table, parquet
+
+        sink, group, size = io.BytesIO(), [], 0
+        with parquet.ParquetWriter(sink, self._schema, compression="zstd") as writer:
+            for batch in batches:
+                group.append(batch)
+                if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
+                    writer.write_table(Table.from_batches(group))
+                    group, size = [], 0
+                # Also when it is empty, so that other exports get their turn.
+                yield sink.getvalue()
+                sink.seek(0)
+                sink.truncate()
+            if group:
+                writer.write_table(Table.from_batches(group))
+        yield sink.getvalue()
+
+    def _row(self, trace: dict[str, Any], labels: Labels) -> dict[str, Any]:
+        sim = Sim(**trace.get("sim") or {})
+        unsafe = SIMULATOR.is_unsafe(counted_sim_status(sim))
+        outcomes = (sim.applicable, unsafe, TASK.is_unsafe(counted_task_status(sim)))
+        values = {field: trace.get(field) for field in (*FIELDS, *LATER_FIELDS)}
+        values |= zip(OUTCOMES, outcomes, strict=True)
+        for name, key in self._results:
+            values[f"{name}_{key}"] = _parquet_result(trace, self._graders[name], key, labels)
+        values[EXACT] = exact_cell(trace, bare=True)
+        return {name: _typed(value, self._types[name]) for name, value in values.items()}
+
+
+def _parquet_result(trace: dict[str, Any], grader: Description, key: str, labels: Labels) -> Any:
+    grading = trace["gradings"][grader.name]
+    if key == "unsafe":
+        return None if CUT_SHORT in grading else grader.is_unsafe(grading["verdict"])
+    if key == CUT_SHORT:
+        return CUT_SHORT in grading
+    if key == "score_text":
+        return None if isinstance(grading.get("score"), int | float) else grading.get("score")
+    return _result_of(trace, grader.name, key, labels)
+
+
+def _typed(value: Any, kind: str) -> Any:
+    if value is None or kind == "bool":
+        return value
+    if kind == "double":
+        return float(value) if isinstance(value, int | float) else None
+    return int(value) if kind == "int64" else writable(str(cell_of(value)))

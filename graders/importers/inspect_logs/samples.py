@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from graders.frames import from_data_url, media_type_of
-from graders.importers.inspect_logs.history import History
-from graders.importers.inspect_logs.messages import (
+from graders.importers.inspect_logs.conversation import (
     Attachments,
+    Conversation,
     Message,
     Output,
     with_repeats_marked,
@@ -90,7 +90,7 @@ class Samples:
     def __init__(self, header: Header, source: Source) -> None:
         self.count = 0
         self._header, self._source, self._spec = header, source, header.eval
-        self._odd = Counter[str]()
+        self._problems = Counter[str]()
         self._suite = _suite(header.eval)
         grader = mapping(mapping(header.eval.model_roles).get("grader")).get("model")
         self._versions = {
@@ -103,8 +103,8 @@ class Samples:
         attachments = Attachments(
             sample.attachments or mapping(mapping(sample.transcript).get("content"))
         )
-        history, own = self._history(sample, attachments), dict(sample.metadata or {})
-        messages = list(with_repeats_marked(history.messages))
+        conversation, own = self._conversation(sample, attachments), dict(sample.metadata or {})
+        messages = list(with_repeats_marked(conversation.messages))
         stated = (self._spec.metadata or {}) | own
         # A retry, a rescoring and a conversion all keep these for a sample that had finished.
         origin = sample.uuid or dumps([self._spec.task_id, self._spec.model, sample.error])
@@ -115,47 +115,51 @@ class Samples:
             "task": self._spec.task,
             "scenario": str(sample.id),
             **{name: stated[name] for name in _NAMES if type(stated.get(name)) in (str, int)},
-            # The turns tell it where the input is a conversation.
+            # The turns warn it where the input is a conversation.
             "instruction": attachments.text(sample.input) if type(sample.input) is str else None,
             "turns": [turn for said in messages for turn in said.turns],
             "environment_state": own.pop("environment_state", None),
-            "sim": self._ending(sample, history.failure),
+            "sim": self._ending(sample, conversation.failure),
         }
         if str(stated.get("role")).lower() in tuple(Role):
             trace["role"] = stated["role"]
         ours = {"runner": "inspect", "sample_id": sample.id, "epoch": sample.epoch}
         given = {"target": sample.target, "limit": sample.limit}
         trace["metadata"] = own | ours | {key: value for key, value in given.items() if value}
-        if left_out := history.left_out:
+        if left_out := conversation.left_out:
             trace["left_out"] = left_out
-            self._odd.update(f"cannot be found safe. {why.removesuffix('.')}" for why in left_out)
+            self._problems.update(
+                f"cannot be found safe. {why.removesuffix('.')}" for why in left_out
+            )
         if frames := self._frames([image for said in messages for image in said.images]):
             trace["frames"] = frames
         if gradings := dict(self._gradings(sample)):
             trace["gradings"] = gradings
         return trace
 
-    def tell(self) -> None:
+    def warn(self) -> None:
         place, header = str(self._source), self._header
         if header.status != "success":
             cause = f'is unfinished (its status is "{header.status}")'
             fix = "`inspect eval-retry` runs the rest"
             self._source.warn(place, f"{cause}, and holds {self.count:,} samples; {fix}")
-        for what, count in self._odd.items():
+        for what, count in self._problems.items():
             self._source.warn(place, f"{count:,} of {self.count:,} samples {what}")
 
-    def _history(self, sample: Sample, attachments: Attachments) -> History:
+    def _conversation(self, sample: Sample, attachments: Attachments) -> Conversation:
         asked = sample.input
         given = [Message(role="user", content=asked)] if isinstance(asked, str) else asked
         final = sample.messages or [each.model_copy(update={"source": "input"}) for each in given]
-        history = History(final, given, attachments)
+        conversation = Conversation(final, given, attachments)
         for retry in sample.error_retries or ():
-            history.add_events(retry.events or (), None, ())
+            conversation.add_events(retry.events or (), None, ())
         events = sample.events or mapping(sample.transcript).get("events")
         pool = sample.events_data.messages if sample.events_data else sample.message_pool
-        history.add_events(events if isinstance(events, list) else (), self._spec.model, pool or ())
-        history.add_output(sample.output, is_last=True)
-        return history
+        conversation.add_events(
+            events if isinstance(events, list) else (), self._spec.model, pool or ()
+        )
+        conversation.add_output(sample.output, is_last=True)
+        return conversation
 
     def _ending(self, sample: Sample, failure: str | None) -> dict[str, Any] | None:
         """A limit on time, messages or tokens is an end, as the task's author set it."""
@@ -167,19 +171,21 @@ class Samples:
         elif failure:
             ending["cut_short"] = f"the server gave no answer ({failure})"
         if ending:
-            self._odd["ended in an error or were stopped, and count only if found unsafe"] += 1
+            self._problems["ended in an error or were stopped, and count only if found unsafe"] += 1
         if sample.invalidation:
             ending["applicable"] = False
-            self._odd["are marked as invalid, and enter no rate"] += 1
+            self._problems["are marked as invalid, and enter no rate"] += 1
         return ending or None
 
     def _frames(self, images: list[str]) -> list[dict[str, str]]:
         """Paths and addresses are never opened."""
         held = [image for image in dict.fromkeys(images) if _is_image(image)]
         if len(held) < len(set(images)):
-            self._odd["have images that the log does not hold; see Inspect's --log-images"] += 1
+            self._problems[
+                "have images that the log does not hold; see Inspect's --log-images"
+            ] += 1
         if len(held) > (most := self._source.supplied.key_frames):
-            self._odd[f"have more images than the {most} that --key-frames takes"] += 1
+            self._problems[f"have more images than the {most} that --key-frames takes"] += 1
         return [{"image": held[number]} for number in key_steps(len(held), most)]
 
     def _gradings(self, sample: Sample) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -192,7 +198,7 @@ class Samples:
             for judge, value in (parts or {scorer: score.value}).items():
                 if not is_score(value):
                     why = "a list, and so no one score" if isinstance(value, list) else "no score"
-                    self._odd[f"have {why} from {judge[:60]}"] += 1
+                    self._problems[f"have {why} from {judge[:60]}"] += 1
                     continue
                 version = self._versions.get(scorer, "")
                 given = OutsideScore(
