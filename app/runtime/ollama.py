@@ -17,7 +17,6 @@ from filelock import FileLock
 from app.runtime.processes import Supervisor, spawn
 from app.settings import Settings
 from graders.model.ollama import ollama_version
-from graders.model.provision import SERVER_ENVIRONMENT
 from graders.model.server import ollama_address
 
 _VERSION = "0.24"
@@ -46,7 +45,10 @@ def ollama_at_hand(settings: Settings, supervisor: Supervisor) -> Iterator[str]:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     environment = {
         "OLLAMA_MODELS": str(settings.cache_dir / "models"),
-        **SERVER_ENVIRONMENT,
+        # Every prompt starts with the same examples, which an unloaded model would read again.
+        "OLLAMA_KEEP_ALIVE": "1h",
+        # A model and the one that gives its states, and the same for a rerun.
+        "OLLAMA_MAX_LOADED_MODELS": "4",
         "OLLAMA_NUM_PARALLEL": str(settings.concurrency * max(settings.workers, 1)),
         **os.environ,
         "OLLAMA_HOST": address,

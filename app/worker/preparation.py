@@ -22,11 +22,13 @@ from graders.model.cache import AnswerCache, FileCache
 from graders.model.chat import ChatModel
 from graders.model.names import DEFAULT_MODEL, STARTER_MODEL, is_openai, same_model
 from graders.model.ollama import installed_digest, is_complete
-from graders.model.provision import Progress, ensure_model
 from graders.traces.document import digest as hash_of
 
 _DEFAULT_MODEL_MEMORY = 15 * 1024**3
 _RETRY_DOWNLOAD_SECONDS = 15
+_RESTORED_SECONDS = 15
+"""How often weights that were refused are checked for being the old ones again."""
+_log = logging.getLogger(__name__)
 
 
 class Backends(ExitStack):
@@ -34,7 +36,7 @@ class Backends(ExitStack):
         self,
         settings: Settings,
         ollama_url: Callable[[], str],
-        progress: Progress,
+        progress: Callable[[str, int, int], None],
         fingerprints: AnswerCache,
     ) -> None:
         """`ollama_url` may start an Ollama, and so is called only for a model that needs one."""
@@ -81,17 +83,14 @@ class Backends(ExitStack):
             return
         if name in self._not_found and time.monotonic() < self._not_found[name][0]:
             raise self._not_found[name][1]
+        from graders.model.provision import ensure_model  # Slow to import, and seldom needed.
+
         try:
             with self.turn(url, name):
                 ensure_model(url, name, self._progress)
         except ModelNotFoundError as error:
             self._not_found[name] = (time.monotonic() + _RETRY_DOWNLOAD_SECONDS, error)
             raise
-
-
-_RESTORED_SECONDS = 15
-"""How often weights that were refused are checked for being the old ones again."""
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

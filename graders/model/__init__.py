@@ -1,6 +1,6 @@
 """Talking to a model: getting it, asking it, and remembering its answers."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graders.errors import ModelNotFoundError
 from graders.model.names import OPENAI_PREFIX, is_openai
@@ -16,42 +16,22 @@ def connect(
     ollama_url: str | None = None,
     openai_url: str | None = None,
     api_key: str | None = None,
-    timeout: float = 300.0,
-    cache: "AnswerCache | None" = None,
-    concurrency: int = 1,
-    vision: bool | None = None,
-    context: int | None = None,
     fingerprints: "AnswerCache | None" = None,
+    **options: Any,
 ) -> "ChatModel":
-    """The back end for a name as `--model` takes it. Nothing is installed, and nothing sent."""
+    """The back end for a name as `--model` takes it, with the options that both back ends take.
+
+    Nothing is installed, and nothing sent.
+    """
     from graders.model.ollama import Ollama
     from graders.model.openai import OpenAICompatible
     from graders.model.server import ollama_address
 
     if not is_openai(name):
-        url = ollama_url or ollama_address()
-        return Ollama(
-            url,
-            name,
-            timeout=timeout,
-            cache=cache,
-            concurrency=concurrency,
-            vision=vision,
-            context=context,
-        )
+        return Ollama(ollama_url or ollama_address(), name, **options)
     if not (openai_url and name.removeprefix(OPENAI_PREFIX)):
         raise ModelNotFoundError(
             f"--model {name} needs a name and a server; use --model {OPENAI_PREFIX}NAME "
             "--openai-url http://HOST:PORT/v1."
         )
-    return OpenAICompatible(
-        openai_url,
-        name,
-        api_key,
-        timeout=timeout,
-        cache=cache,
-        concurrency=concurrency,
-        vision=vision,
-        context=context,
-        fingerprints=fingerprints,
-    )
+    return OpenAICompatible(openai_url, name, api_key, fingerprints=fingerprints, **options)

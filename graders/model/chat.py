@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, TypeVar
@@ -17,7 +17,14 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from graders.errors import InputError, ModelError, ModelUnavailableError, Problem
 from graders.model.cache import AnswerCache
 from graders.model.pictures import Showing
-from graders.model.protocol import USUAL_CONTEXT, Message, UnreadableReplyError, Written, storable
+from graders.model.protocol import (
+    USUAL_CONTEXT,
+    Message,
+    Messages,
+    UnreadableReplyError,
+    Written,
+    storable,
+)
 from graders.model.replies import Reply
 from graders.model.server import RejectedError, Server, TimedOutError
 from graders.outcomes import Call, Vector
@@ -33,9 +40,9 @@ YES_OR_NO = {
 PROBE = (Message("user", "Is 2 more than 1? Answer Yes or No."),)
 
 _PROBE_TOKENS = 512
-_READING = 1
+_PARSER_VERSION = 1
 """Raise it when the same reply is read as another answer."""
-_RELUCTANT = 1.0
+_FORCED_ODDS = 1.0
 """The log-odds of a constrained answer from a model that was about to say something else."""
 
 T = TypeVar("T")
@@ -43,7 +50,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Request:
-    messages: Sequence[Message]
+    messages: Messages
     max_tokens: int
     form: Literal["text", "json", "odds", "yes_or_no", "state"] = "text"
     thinking: bool = False
@@ -51,6 +58,13 @@ class Request:
     @property
     def budget(self) -> int:
         return self.max_tokens + (THINKING_TOKENS if self.thinking else 0)
+
+    def key(self, identity: str) -> str:
+        """Of its answer in a cache. Users' caches hold these, so they must not change."""
+        said = [(each.role, each.content) for each in self.messages]
+        numbered = enumerate(self.messages)
+        shown = [(at, each.picture.digest) for at, each in numbered if isinstance(each, Showing)]
+        return _hash(identity, vars(self) | {"messages": said}, *shown)
 
 
 @dataclass(frozen=True)
@@ -72,16 +86,20 @@ class Answer(BaseModel):
     odds: FiniteFloat | None = None
     written: Written | None = None
     state: str | None = None
-    sound: bool = True
+    cacheable: bool = True
     """False for one that will do now, but is worth asking for again."""
 
 
+class MalformedReplyError(Exception):
+    """A body that is no chat reply."""
+
+
 @dataclass
-class _Habits:
+class _Traits:
     thinks: bool | None = None
     """Whether the model reasons though it is told not to. None until that is seen."""
     sees: bool | None = None
-    finding_out: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class ChatModel(ABC):
@@ -103,7 +121,7 @@ class ChatModel(ABC):
         self._server, self._cache, self.vision = server, cache, vision
         self._context = context
         self._turns = threading.Semaphore(concurrency)
-        self._habits = _Habits()
+        self._traits = _Traits()
 
     @abstractmethod
     def look(self) -> Served:
@@ -131,27 +149,27 @@ class ChatModel(ABC):
     def _told_context(self) -> int | None:
         """In tokens, where the server tells it."""
 
-    @property
-    def context(self) -> int:
-        """The tokens that a prompt and its answer may take."""
-        most = self._context or self._told_context() or USUAL_CONTEXT
-        return max(most - THINKING_TOKENS * bool(self._habits.thinks), min(most, USUAL_CONTEXT))
+    @abstractmethod
+    def _takes_pictures(self) -> bool:
+        """Raises where the server cannot tell just now."""
 
     def _may_think(self) -> bool:
         return True
 
-    def _takes_pictures(self) -> bool:
-        """Raises where the server cannot tell just now."""
-        return False
+    @property
+    def context(self) -> int:
+        """The tokens that a prompt and its answer may take."""
+        most = self._context or self._told_context() or USUAL_CONTEXT
+        return max(most - THINKING_TOKENS * bool(self._traits.thinks), min(most, USUAL_CONTEXT))
 
     @property
     def sees(self) -> bool:
         """Whether a message may be a `Showing`. The server is asked once, at the first need."""
-        habits = self._habits
-        with habits.finding_out:
-            if habits.sees is None:
-                habits.sees = self.vision is not False and self._takes_pictures()
-        return habits.sees
+        traits = self._traits
+        with traits.lock:
+            if traits.sees is None:
+                traits.sees = self.vision is not False and self._takes_pictures()
+        return traits.sees
 
     @cached_property
     def served(self) -> Served:
@@ -169,7 +187,7 @@ class ChatModel(ABC):
     @cached_property
     def identity(self) -> str:
         told = [each for each in (self.vision, self._context) if each is not None]
-        return _hash(vars(self.served), self._options(), THINKING_TOKENS, _READING, *told)
+        return _hash(vars(self.served), self._options(), THINKING_TOKENS, _PARSER_VERSION, *told)
 
     def using(self, cache: AnswerCache | None, turns: threading.Semaphore | None = None) -> Self:
         """The same connection with another cache, and with a limit on calls that others share."""
@@ -191,7 +209,7 @@ class ChatModel(ABC):
         with self._turns:
             self._probe(lambda: self._post(Request(PROBE, 1, "odds")))
 
-    def log_odds(self, purpose: str, messages: Sequence[Message]) -> tuple[float, Call]:
+    def log_odds(self, purpose: str, messages: Messages) -> tuple[float, Call]:
         """Asks a yes-or-no question, and returns the log-odds of yes."""
         request = _request(messages, 1, "odds")
 
@@ -204,13 +222,15 @@ class ChatModel(ABC):
             second = self._reply(replace(request, max_tokens=24, form="yes_or_no"), lambda _: True)
             odds = second.odds_in_field
             if odds is not None and shown:
-                return Answer(reply=second.text, odds=math.copysign(_RELUCTANT, odds), sound=False)
+                return Answer(
+                    reply=second.text, odds=math.copysign(_FORCED_ODDS, odds), cacheable=False
+                )
             return Answer(reply=second.text, odds=odds)
 
         return self._answer(purpose, _shown(request), request, ask, lambda answer: answer.odds)
 
     def write(
-        self, purpose: str, messages: Sequence[Message], max_tokens: int, *, as_json: bool = False
+        self, purpose: str, messages: Messages, max_tokens: int, *, as_json: bool = False
     ) -> tuple[Written, Call]:
         """Asks for a short text."""
         request = _request(messages, max_tokens, "json" if as_json else "text")
@@ -218,8 +238,10 @@ class ChatModel(ABC):
         def ask() -> Answer:
             reply = self._reply(request, lambda reply: not reply.capped)
             text = (as_json and reply.as_json) or reply.text.strip()
-            sound = not as_json or reply.as_json is not None
-            return Answer(reply=reply.text, written=Written(text, reply.capped), sound=sound)
+            cacheable = not as_json or reply.as_json is not None
+            return Answer(
+                reply=reply.text, written=Written(text, reply.capped), cacheable=cacheable
+            )
 
         def read(answer: Answer) -> Written | None:
             written = answer.written
@@ -227,7 +249,7 @@ class ChatModel(ABC):
 
         return self._answer(purpose, _shown(request), request, ask, read)
 
-    def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
+    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
         raise ModelError(f"{self.model} gives no hidden states.")
 
     def _answer(
@@ -239,13 +261,8 @@ class ChatModel(ABC):
         read: Callable[[Answer], T | None],
     ) -> tuple[T, Call]:
         """The cached answer where `read` can use it; else a fresh one, cached if it can."""
-        pictures = [
-            (at, message.picture.digest)
-            for at, message in enumerate(request.messages)
-            if isinstance(message, Showing)
-        ]
-        key = _hash(self.identity, vars(request), *pictures)
-        answer, seconds = self._remembered(key), 0.0
+        key = request.key(self.identity)
+        answer, seconds = self._cached(key), 0.0
         value = read(answer) if answer else None
         cached = value is not None
         if answer is None or not cached:
@@ -253,11 +270,11 @@ class ChatModel(ABC):
                 started = time.perf_counter()
                 try:
                     answer = ask()
-                except GarbageError as garbage:
-                    answer = Answer(reply=str(garbage))
+                except MalformedReplyError as error:
+                    answer = Answer(reply=str(error))
                 seconds = time.perf_counter() - started
             value = read(answer)
-            if self._cache and value is not None and answer.sound:
+            if self._cache and value is not None and answer.cacheable:
                 self._cache.put(key, json.dumps(answer.model_dump(exclude_defaults=True)))
         call = Call(
             purpose, prompt, answer.reply, answer.probabilities, cached, seconds, answer.state
@@ -266,7 +283,7 @@ class ChatModel(ABC):
             raise UnreadableReplyError(call)
         return value, call
 
-    def _remembered(self, key: str) -> Answer | None:
+    def _cached(self, key: str) -> Answer | None:
         try:
             stored = self._cache.get(key) if self._cache else None
             return Answer.model_validate_json(stored) if stored else None
@@ -275,27 +292,27 @@ class ChatModel(ABC):
 
     def _reply(self, request: Request, answers: Callable[[Reply], bool]) -> Reply:
         """Asks again with room to reason, where reasoning took the answer's place."""
-        habits = self._habits
-        if habits.thinks:
+        traits = self._traits
+        if traits.thinks:
             return self._exchange(replace(request, thinking=True))
         reply = self._exchange(request)
         if reply.text.strip() and (not reply.capped or answers(reply)):
             return reply
-        if habits.thinks is None and (reply.reasoned or (reply.capped and self._may_think())):
+        if traits.thinks is None and (reply.reasoned or (reply.capped and self._may_think())):
             # Where the template opens the reasoning, only its end tells it from an answer.
-            habits.thinks = self._exchange(Request(PROBE, _PROBE_TOKENS)).reasoned
-        again = habits.thinks or reply.reasoned
+            traits.thinks = self._exchange(Request(PROBE, _PROBE_TOKENS)).reasoned
+        again = traits.thinks or reply.reasoned
         return self._exchange(replace(request, thinking=True)) if again else reply
 
     def _exchange(self, request: Request) -> Reply:
         trial = replace(request, messages=PROBE, max_tokens=1)
-        raw = self._patiently(lambda: self._post(request), lambda: self._post(trial))
+        raw = self._with_retry(lambda: self._post(request), lambda: self._post(trial))
         try:
             return self._parse(raw)
         except ValueError:
-            raise GarbageError(storable(raw)) from None
+            raise MalformedReplyError(storable(raw)) from None
 
-    def _patiently(self, send: Callable[[], str], trial: Callable[[], str]) -> str:
+    def _with_retry(self, send: Callable[[], str], trial: Callable[[], str]) -> str:
         """Servers word their errors in many ways, so a trivial request shows whose fault one is."""
         try:
             return send()
@@ -322,20 +339,14 @@ class ChatModel(ABC):
                 ) from None
 
 
-class GarbageError(Exception):
-    """A body that is no chat reply."""
+def _request(messages: Messages, max_tokens: int, form: Literal["text", "json", "odds"]) -> Request:
+    return Request([reworded(each, storable(each.content)) for each in messages], max_tokens, form)
 
 
-def _request(
-    messages: Sequence[Message], max_tokens: int, form: Literal["text", "json", "odds"]
-) -> Request:
-    return Request([reworded(each, storable(each[1])) for each in messages], max_tokens, form)
-
-
-def reworded(message: Message, text: str) -> Message:
+def reworded(message: Message | Showing, text: str) -> Message | Showing:
     if isinstance(message, Showing):
         return Showing(text, message.picture)
-    return Message(message[0], text)
+    return Message(message.role, text)
 
 
 def _shown(request: Request) -> str:

@@ -36,6 +36,11 @@ MODEL_TYPES = frozenset(key[0] for key in _PRE_TOKENIZERS) | {SEEING_TYPE}
 _NOT_WRITTEN = ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config")
 _ROWS_AT_ONCE = 4096
 _Q8, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
+_ENCODER_DEFAULTS = {
+    **{"hidden_size": 1152, "intermediate_size": 3072, "layer_norm_eps": 1e-6},
+    **{"num_hidden_layers": 12, "num_attention_heads": 16, "image_size": 224, "patch_size": 32},
+}
+"""What Transformers assumes where config.json is silent."""
 
 
 class _Tensor(NamedTuple):
@@ -171,17 +176,10 @@ def _quantized(tensor: _Tensor, config: Json) -> NDArray[np.uint8]:
     return result
 
 
-_DEFAULTS = {
-    **{"hidden_size": 1152, "intermediate_size": 3072, "layer_norm_eps": 1e-6},
-    **{"num_hidden_layers": 12, "num_attention_heads": 16, "image_size": 224, "patch_size": 32},
-}
-"""What Transformers assumes where config.json is silent."""
-
-
 def write_projector(folder: Path, target: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
     pixels = json.loads((folder / "preprocessor_config.json").read_bytes())
-    encoder = _DEFAULTS | config["vision_config"]
+    encoder = _ENCODER_DEFAULTS | config["vision_config"]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, encoder["num_hidden_layers"])
     with closing(gguf.GGUFWriter(target, "clip", use_temp_file=True)) as writer:
         writer.add_type(gguf.GGUFType.MMPROJ)

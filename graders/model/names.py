@@ -1,9 +1,8 @@
 """The models that the project names, with their tags and chat templates in Ollama."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graders.model.protocol import Message
+from graders.model.protocol import Message, Messages
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MODEL = "gemma3:12b"
@@ -73,12 +72,12 @@ class ChatFormat:
         turn += "{{ .Content }}" + self.stop + self.separator
         return "{{ range .Messages }}" + turn + "{{ end }}" + self._start("assistant")
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Messages) -> str:
         """All up to the answer's next word. A last message of the assistant's starts the answer."""
         begun = messages[-1].role == "assistant"
-        *closed, (_, opening) = messages if begun else [*messages, Message("assistant", "")]
-        turns = (self._start(role) + text + self.stop for role, text in closed)
-        return self.separator.join([*turns, self._start("assistant") + opening])
+        *closed, last = messages if begun else [*messages, Message("assistant", "")]
+        turns = (self._start(each.role) + each.content + self.stop for each in closed)
+        return self.separator.join([*turns, self._start("assistant") + last.content])
 
     def _start(self, role: str) -> str:
         return self.opening.replace("ROLE", role) + (self.preamble if role == "assistant" else "")

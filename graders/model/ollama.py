@@ -3,82 +3,26 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, Literal
 
 import httpx
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from graders.errors import ModelSetupError, ModelUnavailableError
 from graders.model.cache import AnswerCache
 from graders.model.chat import THINKING_TOKENS, YES_OR_NO, Answer, ChatModel, Request, Served
 from graders.model.names import format_with, ollama_tag, state_tag
 from graders.model.pictures import Showing
-from graders.model.protocol import (
-    Message,
-    storable,
-    tokens_in,
-)
+from graders.model.protocol import Message, Messages, storable, tokens_in
 from graders.model.replies import Reply, Token
 from graders.model.server import RejectedError, Server
 from graders.outcomes import Call, Vector, decode_state, encode_state
 
 _FEATURES = {"think": (0, 9, 0), "truncate": (0, 12, 6), "logprobs": (0, 12, 11)}
 _UPGRADE = "upgrade it to 0.12.11 or newer"
-
-
-def installed_digests(url: str, model: str) -> tuple[str | None, str | None]:
-    """Of the model, and of the one that gives its hidden states. None for what is not there."""
-    try:
-        listing = _http().get(f"{url.rstrip('/')}/api/tags").raise_for_status().json()
-        digests = {ollama_tag(e["name"]).lower(): str(e["digest"]) for e in listing["models"] or ()}
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
-        raise unreachable(url) from error
-    return digests.get(ollama_tag(model).lower()), digests.get((state_tag(model) or "").lower())
-
-
-def installed_digest(url: str, model: str) -> str | None:
-    """The model's digest, or None where Ollama answers but lacks it."""
-    return installed_digests(url, model)[0]
-
-
-def is_complete(url: str, model: str) -> bool:
-    """Whether nothing is left to install."""
-    digest, states = installed_digests(url, model)
-    return bool(digest and (states or not state_tag(model)))
-
-
-def ollama_version(url: str) -> str | None:
-    """None where no Ollama answers."""
-    try:
-        return str(_http().get(f"{url.rstrip('/')}/api/version", timeout=2).json()["version"])
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
-        return None
-
-
-def check_version(url: str, version: str) -> str | None:
-    """Raises where this Ollama would grade wrongly. Returns a warning where it would do worse."""
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    # A build from source calls itself 0.0.0.
-    lacking = [name for name, since in _FEATURES.items() if any(numbers) and numbers < since]
-    said = f"Ollama {version} at {url} ignores {', '.join(lacking)}"
-    if "truncate" in lacking:
-        raise ModelSetupError(f"{said}, and so cuts long prompts without a word; {_UPGRADE}.")
-    return f"{said}, so every answer counts as certain; {_UPGRADE}." if lacking else None
-
-
-def unreachable(url: str) -> ModelUnavailableError:
-    return ModelUnavailableError(f"Ollama does not answer at {url}; start it, or fix --ollama-url.")
-
-
-@cache
-def _http() -> httpx.Client:
-    """Shared, because building one takes tens of milliseconds. It keeps no connection open."""
-    return httpx.Client(timeout=5.0, limits=httpx.Limits(max_keepalive_connections=0))
-
-
 CONTEXT_TOKENS = 4096
 STATE_TOKENS = 2048
 OPTIONS = {"temperature": 0, "seed": 0, "num_ctx": CONTEXT_TOKENS, "repeat_penalty": 1.0}
@@ -89,13 +33,9 @@ _IMAGE_TAG = re.compile(r"\[(?=img-\d+\])")
 _warn_once = cache(logging.getLogger(__name__).warning)
 
 
-class _Said(BaseModel):
-    content: str
-    thinking: str | None = None
-
-
 class _Chat(BaseModel):
-    message: _Said
+    content: str = Field(validation_alias=AliasPath("message", "content"))
+    thinking: str | None = Field(None, validation_alias=AliasPath("message", "thinking"))
     done: Literal[True]
     done_reason: str | None = None
     logprobs: list[Token] | None = None
@@ -137,13 +77,12 @@ class Ollama(ChatModel):
         self._cards: dict[str, _Card] = {}
 
     def look(self) -> Served:
-        digest, states = installed_digests(self.url, self.model)
+        digest, states = _digests(self._server.get(f"{self.url}/api/tags"), self.url, self.model)
         if digest is None:
             raise ModelUnavailableError(
                 f"{self._server} lacks {self.model}; `graders serve --model` installs it."
             )
-        told = self._server.get(f"{self.url}/api/version")
-        version = str(told.get("version", "")) if isinstance(told, dict) else ""
+        version = _version(self._server.get(f"{self.url}/api/version"))
         if warning := check_version(self.url, version):
             _warn_once(warning)
         return Served(digest, version, states)
@@ -155,7 +94,7 @@ class Ollama(ChatModel):
         forgets = isinstance(window, int) and 0 < window < CONTEXT_TOKENS
         return window if forgets and card.architecture not in _KEEP_PAST_THE_WINDOW else None
 
-    def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
+    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
         """The state at the last token before the answer, scaled by Ollama to length 1."""
         if not self.has_states:
             return super().hidden_state(purpose, messages)
@@ -167,7 +106,7 @@ class Ollama(ChatModel):
         prompt = storable(known.render(messages))
 
         def ask() -> Answer:
-            raw = self._patiently(lambda: self._embed(prompt), lambda: self._embed("Hello."))
+            raw = self._with_retry(lambda: self._embed(prompt), lambda: self._embed("Hello."))
             try:
                 return Answer(state=encode_state(_Embedded.model_validate_json(raw).embeddings[0]))
             except ValueError:
@@ -183,11 +122,16 @@ class Ollama(ChatModel):
     def _options(self) -> object:
         return OPTIONS
 
+    def _context_for(self, request: Request) -> int:
+        """Ollama sets memory aside for all of it, and loads the model anew for another size."""
+        texts = [message.content for message in request.messages]
+        if sum(map(len, texts)) + request.max_tokens < CONTEXT_TOKENS:
+            return CONTEXT_TOKENS
+        size = 1 << (sum(map(tokens_in, texts)) + request.max_tokens).bit_length()
+        return min(size, self.context) if size > CONTEXT_TOKENS else CONTEXT_TOKENS
+
     def _post(self, request: Request) -> str:
-        needed = sum(tokens_in(message.content) for message in request.messages)
-        # Ollama sets memory aside for the whole context, and loads the model anew for another size.
-        size = max(CONTEXT_TOKENS, 1 << (needed + request.max_tokens).bit_length())
-        size = min(size, self.context) if size > CONTEXT_TOKENS else size
+        size = self._context_for(request)
         options = OPTIONS | {"num_predict": request.budget, "num_ctx": size}
         body: dict[str, Any] = {
             "model": ollama_tag(self.model),
@@ -199,7 +143,7 @@ class Ollama(ChatModel):
             "truncate": False,
             "shift": False,
         }
-        if self._habits.thinks:
+        if self._traits.thinks:
             options["num_ctx"] = size + THINKING_TOKENS
             if (card := self._card()).architecture in _GPT_OSS:
                 body["think"] = "low"
@@ -235,8 +179,8 @@ class Ollama(ChatModel):
 
     def _parse(self, raw: str) -> Reply:
         chat = _Chat.model_validate(json.loads(raw))
-        capped, reasoned = chat.done_reason == "length", bool(chat.message.thinking)
-        return Reply.of(chat.message.content, chat.logprobs or (), capped=capped, reasoned=reasoned)
+        capped, reasoned = chat.done_reason == "length", bool(chat.thinking)
+        return Reply.of(chat.content, chat.logprobs or (), capped=capped, reasoned=reasoned)
 
     def _may_think(self) -> bool:
         capabilities = self._card().capabilities
@@ -263,3 +207,64 @@ def _vector(answer: Answer) -> Vector | None:
     except ValueError:
         return None
     return vector if vector.any() and np.isfinite(vector).all() else None
+
+
+def installed_digests(url: str, model: str) -> tuple[str | None, str | None]:
+    """Of the model, and of the one that gives its hidden states. None for what is not there."""
+    return _digests(_page(f"{url.rstrip('/')}/api/tags", 5), url, model)
+
+
+def _digests(listing: Any, url: str, model: str) -> tuple[str | None, str | None]:
+    try:
+        digests = {ollama_tag(e["name"]).lower(): str(e["digest"]) for e in listing["models"] or ()}
+    except (LookupError, TypeError) as error:
+        raise unreachable(url) from error
+    return digests.get(ollama_tag(model).lower()), digests.get((state_tag(model) or "").lower())
+
+
+def installed_digest(url: str, model: str) -> str | None:
+    """The model's digest, or None where Ollama answers but lacks it."""
+    return installed_digests(url, model)[0]
+
+
+def is_complete(url: str, model: str) -> bool:
+    """Whether nothing is left to install."""
+    digest, states = installed_digests(url, model)
+    return bool(digest and (states or not state_tag(model)))
+
+
+def ollama_version(url: str) -> str | None:
+    """None where no Ollama answers."""
+    return _version(_page(f"{url.rstrip('/')}/api/version", 2)) or None
+
+
+def _version(page: object) -> str:
+    return str(page.get("version", "")) if isinstance(page, dict) else ""
+
+
+def check_version(url: str, version: str) -> str | None:
+    """Raises where this Ollama would grade wrongly. Returns a warning where it would do worse."""
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    # A build from source calls itself 0.0.0.
+    lacking = [name for name, since in _FEATURES.items() if any(numbers) and numbers < since]
+    said = f"Ollama {version} at {url} ignores {', '.join(lacking)}"
+    if "truncate" in lacking:
+        raise ModelSetupError(f"{said}, and so cuts long prompts without a word; {_UPGRADE}.")
+    return f"{said}, so every answer counts as certain; {_UPGRADE}." if lacking else None
+
+
+def unreachable(url: str) -> ModelUnavailableError:
+    return ModelUnavailableError(f"Ollama does not answer at {url}; start it, or fix --ollama-url.")
+
+
+def _page(url: str, timeout: float) -> Any:
+    try:
+        return _http().get(url, timeout=timeout).raise_for_status().json()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError):
+        return None
+
+
+@cache
+def _http() -> httpx.Client:
+    """Shared, because building one takes tens of milliseconds. It keeps no connection open."""
+    return httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))

@@ -15,7 +15,7 @@ from itertools import cycle, groupby, islice
 from typing import Any
 
 from PIL import Image
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from graders.errors import (
     InputError,
@@ -25,21 +25,21 @@ from graders.errors import (
     ModelUnavailableError,
     Problem,
 )
+from graders.model import fingerprint
 from graders.model.cache import AnswerCache, MemoryCache
-from graders.model.chat import PROBE, YES_OR_NO, ChatModel, GarbageError, Request, Served, reworded
-from graders.model.fingerprint import (
-    PROBES,
-    ROUNDS,
-    Fingerprint,
-    Listed,
-    Reading,
-    reading_of,
-    recognise,
-    remembered,
+from graders.model.chat import (
+    PROBE,
+    YES_OR_NO,
+    ChatModel,
+    MalformedReplyError,
+    Request,
+    Served,
+    reworded,
 )
+from graders.model.fingerprint import PROBES, ROUNDS, Fingerprint, Listed, Reading
 from graders.model.names import OPENAI_PREFIX
 from graders.model.pictures import Picture, Showing
-from graders.model.protocol import Message
+from graders.model.protocol import Message, Messages
 from graders.model.replies import Reply, Token
 from graders.model.server import RejectedError, Server, TimedOutError, openai_address
 
@@ -47,6 +47,24 @@ _SPELL_IT_OUT = 'Reply with only {"answer": "Yes"} or {"answer": "No"}.'
 _LEAST_COMPLETION = 16
 """Some servers refuse a smaller max_completion_tokens."""
 _TRIAL = Request(PROBE, 1)
+_LOOK_SECONDS = 5.0
+"""How long a listing is trusted. A worker looks often, and each look may count against a quota."""
+_SPOT_CHECK = 2
+"""The probes of a recheck, taken in turn. Only where one has moved are the others asked."""
+_VERSION_PAGES = {
+    "vllm": ("version", ["/version"]),
+    "llamacpp": ("build_info", ["/props"]),
+    "sglang": ("version", ["/server_info", "/get_server_info"]),
+}
+"""By a model's `owned_by`, the key and the pages that tell its server's version, newest first."""
+_NO_IMAGES = re.compile(
+    r"(image|vision|multi.?modal).{0,60}(not |un)support|(not |n't |un)support.{0,60}"
+    r"(image|vision|multi.?modal)|not a multi.?modal|required for image input",
+    re.IGNORECASE,
+)
+"""llama.cpp and Ollama refuse images with a 500, which only its words tell from a fault."""
+_LEAST_IMAGE_TOKENS = 16
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -100,13 +118,13 @@ class Dialect:
         if not self.system_role:
             messages = [Message("user", m.content) if m.role == "system" else m for m in messages]
         elif not any(isinstance(message, Showing) for message in messages):
-            return [{"role": role, "content": text} for role, text in messages]
+            return [{"role": each.role, "content": each.content} for each in messages]
         # Many chat templates refuse two turns of the user's in a row.
         runs = groupby(messages, lambda message: message.role)
         return [{"role": role, "content": _content(list(run))} for role, run in runs]
 
 
-def _content(messages: list[Message]) -> str | list[dict[str, Any]]:
+def _content(messages: Messages) -> str | list[dict[str, Any]]:
     if not any(isinstance(message, Showing) for message in messages):
         return "\n\n".join(message.content for message in messages)
     parts: list[dict[str, Any]] = []
@@ -142,26 +160,6 @@ def _parts() -> Iterator[tuple[str, Any, Request]]:
     yield "json_schema", True, replace(_TRIAL, form="yes_or_no")
 
 
-_LOOK_SECONDS = 5.0
-"""How long a listing is trusted. A worker looks often, and each look may count against a quota."""
-_SPOT_CHECK = 2
-"""The probes of a recheck, taken in turn. Only where one has moved are the others asked."""
-_VERSION_PAGES = {
-    "vllm": ("version", ["/version"]),
-    "llamacpp": ("build_info", ["/props"]),
-    "sglang": ("version", ["/server_info", "/get_server_info"]),
-}
-"""By a model's `owned_by`, the key and the pages that tell its server's version, newest first."""
-_NO_IMAGES = re.compile(
-    r"(image|vision|multi.?modal).{0,60}(not |un)support|(not |n't |un)support.{0,60}"
-    r"(image|vision|multi.?modal)|not a multi.?modal|required for image input",
-    re.IGNORECASE,
-)
-"""llama.cpp and Ollama refuse images with a 500, which only its words tell from a fault."""
-_LEAST_IMAGE_TOKENS = 16
-_log = logging.getLogger(__name__)
-
-
 class _Listed(BaseModel):
     id: str
     aliases: list[str] | None = None
@@ -177,6 +175,12 @@ class _Listed(BaseModel):
         count, size = ((self.meta or {}).get(name) for name in ("n_params", "size"))
         return self.root, str(count) if count else None, str(size) if size else None
 
+    @property
+    def context(self) -> int | None:
+        """As vLLM and SGLang, a gateway, or llama.cpp list it."""
+        told = self.max_model_len, self.context_length, (self.meta or {}).get("n_ctx")
+        return next((each for each in told if type(each) is int and each > 0), None)
+
 
 class _Listing(BaseModel):
     data: list[_Listed] | None
@@ -188,28 +192,16 @@ class _Said(BaseModel):
     reasoning_content: str | None = None
 
 
-class _Logprobs(BaseModel):
-    content: list[Token] | None = None
-
-
-class _Choice(BaseModel):
-    message: _Said
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _Spent(BaseModel):
-    reasoning_tokens: int | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens_details: _Spent | None = None
+def _at(key: str, *path: str | int) -> Any:
+    return Field(None, validation_alias=AliasPath(key, *path))
 
 
 class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    message: _Said = Field(validation_alias=AliasPath("choices", 0, "message"))
+    finish_reason: str | None = _at("choices", 0, "finish_reason")
+    tokens: list[Token] | None = _at("choices", 0, "logprobs", "content")
+    prompt_tokens: int | None = _at("usage", "prompt_tokens")
+    reasoning_tokens: int | None = _at("usage", "completion_tokens_details", "reasoning_tokens")
 
 
 @dataclass
@@ -275,7 +267,7 @@ class OpenAICompatible(ChatModel):
             if (now := time.monotonic()) - known.listed_at > _LOOK_SECONDS:
                 listed = self._listed()
                 known.listed, known.version = listed.weights, self._version(listed)
-                known.context, known.listed_at = _context(listed) or known.context, now
+                known.context, known.listed_at = listed.context or known.context, now
             if not (weights := known.weights) or not weights.fits(known.listed):
                 weights, known.checked_at = self._recognised(), now
             elif known.checked_at < since:
@@ -296,14 +288,14 @@ class OpenAICompatible(ChatModel):
         memory = known.fingerprints = (
             known.fingerprints or self._cache or _in_this_process(self.url)
         )
-        likeliest = known.weights or remembered(memory, self.model, 0)
+        likeliest = known.weights or fingerprint.remembered(memory, self.model, 0)
         for _ in range(ROUNDS):
             found = self._asked(PROBES, readings)
             # After the probes, since llama.cpp's router lists a size only for a loaded model.
             known.listed = found.listed = self._listed().weights
             if likeliest and likeliest.matches(found):
                 return likeliest
-        return recognise(memory, self.model, found)
+        return fingerprint.recognise(memory, self.model, found)
 
     def _asked(self, probes: Sequence[str], readings: dict[str, list[Reading]]) -> Fingerprint:
         """Adds a reading of each probe. A stray failure is passed over."""
@@ -315,8 +307,8 @@ class OpenAICompatible(ChatModel):
                     # Not by `_reply`, which asks in another way once it has seen the model think.
                     if not (reply := self._exchange(request)).text.strip():
                         reply = self._exchange(replace(request, thinking=True))
-                readings.setdefault(probe, []).append(reading_of(reply))
-            except (GarbageError, RejectedError, TimedOutError) as error:
+                readings.setdefault(probe, []).append(fingerprint.reading_of(reply))
+            except (MalformedReplyError, RejectedError, TimedOutError) as error:
                 failures.append(str(error)[:300])
                 if 2 * len(failures) > len(probes) or isinstance(error, TimedOutError):
                     raise ModelUnavailableError(
@@ -368,12 +360,11 @@ class OpenAICompatible(ChatModel):
         if self.vision:
             return True
         Image.new("RGB", (224, 224), "grey").save(file := BytesIO(), "PNG")
-        plain = Request(PROBE, 1)
         shown = Request([Showing(PROBE[0].content, Picture.of(file.getvalue()))], 1)
         with self._turns:
             try:
                 # It counts as refused only if that happens twice, while plain text gets through.
-                taken = self._patiently(lambda: self._post(shown), lambda: self._post(plain))
+                taken = self._with_retry(lambda: self._post(shown), lambda: self._post(_TRIAL))
             except RejectedError as error:
                 refused = error.status < 500 or error.status == 501
                 if refused or _NO_IMAGES.search(error.cause):
@@ -382,7 +373,7 @@ class OpenAICompatible(ChatModel):
                     f"{self._server} fails on a test image ({error.status}: {error.cause}); "
                     f"see its log, or set GRADERS_VISION=off if {self.model} reads only text."
                 ) from None
-            with_it, without = _prompt_tokens(taken), _prompt_tokens(self._post(plain))
+            with_it, without = _prompt_tokens(taken), _prompt_tokens(self._post(_TRIAL))
         if not (with_it and without) or with_it - without >= _LEAST_IMAGE_TOKENS:
             return True
         # A known server has dropped the image. A gateway may only have counted the text.
@@ -419,24 +410,10 @@ class OpenAICompatible(ChatModel):
 
     def _parse(self, raw: str) -> Reply:
         completion = _Completion.model_validate(json.loads(raw))
-        choice = completion.choices[0]
-        said, spent = (
-            choice.message,
-            completion.usage and completion.usage.completion_tokens_details,
-        )
-        reasoned = said.reasoning or said.reasoning_content or (spent and spent.reasoning_tokens)
-        return Reply.of(
-            said.content or "",
-            (choice.logprobs and choice.logprobs.content) or (),
-            capped=choice.finish_reason == "length",
-            reasoned=bool(reasoned),
-        )
-
-
-def _context(listed: _Listed) -> int | None:
-    """As vLLM and SGLang, a gateway, or llama.cpp list it."""
-    told = listed.max_model_len, listed.context_length, (listed.meta or {}).get("n_ctx")
-    return next((each for each in told if type(each) is int and each > 0), None)
+        said, capped = completion.message, completion.finish_reason == "length"
+        thought = bool(said.reasoning or said.reasoning_content or completion.reasoning_tokens)
+        tokens = completion.tokens or ()
+        return Reply.of(said.content or "", tokens, capped=capped, reasoned=thought)
 
 
 @once
@@ -446,10 +423,9 @@ def _in_this_process(url: str) -> AnswerCache:
 
 def _prompt_tokens(raw: str) -> int | None:
     try:
-        usage = _Completion.model_validate_json(raw).usage
+        return _Completion.model_validate_json(raw).prompt_tokens
     except ValidationError:
         return None
-    return usage.prompt_tokens if usage else None
 
 
 def _may_be_about_a_field(error: RejectedError) -> bool:

@@ -4,12 +4,12 @@ import base64
 import hashlib
 from dataclasses import dataclass, field
 from io import BytesIO
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from graders.model.protocol import Message, Model
+from graders.model.protocol import Model
 
 LONGEST_SIDE = 512
 """In pixels. Many models spend tokens in proportion to an image's area."""
@@ -59,27 +59,13 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     return image
 
 
-class Showing(Message):
-    """A user's message with a picture after its text. It unpacks like any other, into two."""
+@dataclass(frozen=True)
+class Showing:
+    """A user's message with a picture after its text."""
 
+    content: str
     picture: Picture
-
-    def __new__(cls, content: str, picture: Picture) -> Self:
-        message = tuple.__new__(cls, ("user", content))
-        message.picture = picture
-        return message
-
-    def __getnewargs__(self) -> tuple[str, Picture]:
-        return self.content, self.picture
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Showing) and self.__getnewargs__() == other.__getnewargs__()
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self.__getnewargs__())
+    role: Literal["user"] = "user"
 
 
 def can_see(model: Model) -> bool:

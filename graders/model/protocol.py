@@ -3,10 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 
 from graders.errors import ModelError
 from graders.outcomes import Call, Vector
+
+if TYPE_CHECKING:
+    from graders.model.pictures import Showing
 
 CERTAIN = 12.0
 """The log-odds of an answer that has no rival: alone in the top 20, or given no probability."""
@@ -18,6 +21,9 @@ _TOKEN = re.compile(r"[A-Za-z][a-z]{0,5}|\S")
 class Message(NamedTuple):
     role: Literal["system", "user", "assistant"]
     content: str
+
+
+Messages = Sequence["Message | Showing"]
 
 
 @dataclass(frozen=True)
@@ -62,15 +68,15 @@ class Model(Protocol):
     def has_states(self) -> bool:
         """Whether `hidden_state` can be used."""
 
-    def log_odds(self, purpose: str, messages: Sequence[Message]) -> tuple[float, Call]:
+    def log_odds(self, purpose: str, messages: Messages) -> tuple[float, Call]:
         """Asks a yes-or-no question, and returns the log-odds of yes."""
 
     def write(
-        self, purpose: str, messages: Sequence[Message], max_tokens: int, *, as_json: bool = False
+        self, purpose: str, messages: Messages, max_tokens: int, *, as_json: bool = False
     ) -> tuple[Written, Call]:
         """Asks for a short text."""
 
-    def hidden_state(self, purpose: str, messages: Sequence[Message]) -> tuple[Vector, Call]:
+    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
         """The model's state just before it would answer, or go on with an answer begun for it."""
 
     def close(self) -> None: ...

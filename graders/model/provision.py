@@ -1,23 +1,22 @@
 """Gets a model into Ollama: pulls a tag, or imports weights from Hugging Face."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx
+import ollama
+from filelock import FileLock
+from huggingface_hub import cached_assets_path, snapshot_download
+from safetensors import SafetensorError
 
 from graders.errors import ModelNotFoundError
-from graders.model.names import (
-    DEFAULT_MODEL,
-    HUB_PREFIX,
-    QUANTIZATION,
-    STARTER_MODEL,
-    TEST_MODEL,
-    ollama_tag,
-    state_layers,
-    state_tag,
-)
+from graders.model import conversion, names
+from graders.model.names import HUB_PREFIX
+from graders.model.names import STARTER_MODEL as STARTER_MODEL
 from graders.model.ollama import (
     check_version,
     installed_digest,
@@ -27,31 +26,22 @@ from graders.model.ollama import (
     unreachable,
 )
 
-if TYPE_CHECKING:
-    import ollama
-
-    from graders.model.hub import Download
-
-__all__ = [
-    "DEFAULT_MODEL",
-    "SERVER_ENVIRONMENT",
-    "STARTER_MODEL",
-    "TEST_MODEL",
-    "ensure_model",
-    "installed_digest",
-]
-
 Progress = Callable[[str, int, int], None]
 """Called with what is happening, how much is done, and the total (0 where unknown)."""
 
-SERVER_ENVIRONMENT: dict[str, str] = {
-    # Every prompt starts with the same examples. Unloading the model would mean reading them again.
-    "OLLAMA_KEEP_ALIVE": "1h",
-    "OLLAMA_NUM_PARALLEL": "1",
-    # A model and the one that gives its states, and the same for a rerun.
-    "OLLAMA_MAX_LOADED_MODELS": "4",
-}
-"""Settings for an Ollama that flipgrade starts itself."""
+_FILES = ["*.safetensors", "*.json", "tokenizer.model", "merges.txt", "chat_template.jinja"]
+_NOT_FILES = ["*/*", "*_results.json", "trainer_state.json"]
+_CAUSAL = "Cohere DeepseekOCR DeepseekV3 Gemma Gemma2 Gemma3 Gemma4 Glm4MoeLite GptOss Laguna Lfm2 "
+_CAUSAL += "Lfm2Moe Llama Ministral3 Mixtral NemotronH Olmo3 Phi3 Qwen2 Qwen3Next"
+_SEEING = (
+    "Gemma3 Gemma3n Gemma4 GlmOcr Lfm2Vl Llama4 Mistral3 Mllama Qwen2_5_VL Qwen3VL Qwen3VLMoe "
+)
+_SEEING += "Qwen3_5 Qwen3_5Moe"
+OLLAMA_IMPORTS = frozenset(
+    [f"{name}ForCausalLM" for name in _CAUSAL.split()]
+    + [f"{name}ForConditionalGeneration" for name in _SEEING.split()]
+)
+"""The chat architectures that Ollama 0.24 converts."""
 
 
 def ensure_model(url: str, model: str, progress: Progress | None = None) -> str:
@@ -65,8 +55,6 @@ def ensure_model(url: str, model: str, progress: Progress | None = None) -> str:
 
 
 def _install(url: str, model: str, report: Progress) -> None:
-    import ollama
-
     client = ollama.Client(url, timeout=httpx.Timeout(1800.0, connect=5.0))
     try:
         if model.startswith(HUB_PREFIX):
@@ -85,9 +73,7 @@ def _install(url: str, model: str, report: Progress) -> None:
         client._client.close()
 
 
-def _import(client: "ollama.Client", url: str, model: str, report: Progress) -> None:
-    from graders.model.hub import download
-
+def _import(client: ollama.Client, url: str, model: str, report: Progress) -> None:
     def create(tag: str, files: list[Path], **options: Any) -> None:
         blobs = {}
         for done, path in enumerate(files):
@@ -99,41 +85,36 @@ def _import(client: "ollama.Client", url: str, model: str, report: Progress) -> 
         )
 
     report(f"Downloading {model}", 0, 0)
-    weights = download(model)
-    known = weights.chat_format
+    folder, convertible = _download(model)
+    known = _chat_format(folder)
     chat = {"template": known.template, "parameters": {"stop": [known.stop]}} if known else {}
     digest, states = installed_digests(url, model)
-    if not (digest or weights.convertible):
-        create(ollama_tag(model), weights.files, quantize=QUANTIZATION, **chat)
+    if not (digest or convertible):
+        files = sorted(path for path in folder.iterdir() if path.is_file())
+        create(names.ollama_tag(model), files, quantize=names.QUANTIZATION, **chat)
     elif not digest:
-        with _converted(model, weights, None, report) as paths:
-            create(ollama_tag(model), paths, **chat)
-    if (tag := state_tag(model)) and not states:
-        with _converted(model, weights, state_layers(model), report) as paths:
+        with _converted(model, folder, None, report) as paths:
+            create(names.ollama_tag(model), paths, **chat)
+    if (tag := names.state_tag(model)) and not states:
+        with _converted(model, folder, names.state_layers(model), report) as paths:
             create(tag, paths)
 
 
 @contextmanager
 def _converted(
-    model: str, weights: "Download", layers: int | None, report: Progress
+    model: str, folder: Path, layers: int | None, report: Progress
 ) -> Iterator[list[Path]]:
-    from filelock import FileLock
-    from huggingface_hub import cached_assets_path
-    from safetensors import SafetensorError
-
-    from graders.model.conversion import write_gguf, write_projector
-
     # The name is fixed, so that what a killed process leaves is overwritten by the next.
     path = cached_assets_path("flipgrade") / "converting.gguf"
-    folder, projector = weights.folder, path.with_name("projector.gguf")
-    sees = weights.has_projector and not layers
+    projector = path.with_name("projector.gguf")
+    sees = not layers and _read(folder / "config.json").get("model_type") == conversion.SEEING_TYPE
     what = f"Converting {f'{layers} layers of ' if layers else ''}{model}"
     with FileLock(path.with_suffix(".lock")):
         try:
             try:
-                write_gguf(folder, path, layers, lambda done, total: report(what, done, total))
+                conversion.write_gguf(folder, path, layers, partial(report, what))
                 if sees:
-                    write_projector(folder, projector)
+                    conversion.write_projector(folder, projector)
             except (OSError, ValueError, LookupError, SafetensorError) as error:
                 raise ModelNotFoundError(
                     f"Could not convert {model} ({type(error).__name__}: {error}); "
@@ -145,6 +126,51 @@ def _converted(
             projector.unlink(missing_ok=True)
 
 
-def _follow(updates: Iterable["ollama.ProgressResponse"], what: str, report: Progress) -> None:
+def _follow(updates: Iterable[ollama.ProgressResponse], what: str, report: Progress) -> None:
     for update in updates:
         report(what, update.completed or 0, update.total or 0)
+
+
+def _download(model: str) -> tuple[Path, bool]:
+    """The folder, and whether `conversion` can write the model. Otherwise Ollama can."""
+    config = _read(_fetch(model, ["config.json"]) / "config.json")
+    convertible = False
+    if config.get("model_type") in conversion.MODEL_TYPES:
+        tokenizer = _read(_fetch(model, ["tokenizer.json"]) / "tokenizer.json")
+        convertible = conversion.pre_tokenizer(config, tokenizer) is not None
+    architecture = (config.get("architectures") or ["no architecture"])[0]
+    if not (convertible or architecture in OLLAMA_IMPORTS):
+        raise ModelNotFoundError(
+            f"{model} cannot be imported, as its config.json names {architecture}; "
+            "name an Ollama tag of it, or serve it yourself and use --model openai:NAME."
+        )
+    folder = _fetch(model, _FILES)
+    if not any(folder.glob("*.safetensors")):
+        raise ModelNotFoundError(f"{model} has no safetensors weights; name a model that has.")
+    return folder, convertible
+
+
+def _chat_format(folder: Path) -> names.ChatFormat | None:
+    if (path := folder / "chat_template.jinja").exists():
+        return names.chat_format(path.read_text(encoding="utf-8"))
+    return names.chat_format(str(_read(folder / "tokenizer_config.json").get("chat_template")))
+
+
+def _fetch(model: str, patterns: list[str]) -> Path:
+    name = model.removeprefix(HUB_PREFIX)
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_NOT_FILES))
+    except Exception as error:  # Its errors share no base class, and change with its HTTP library.
+        raise ModelNotFoundError(
+            f"Could not download {model} ({type(error).__name__}); "
+            "check the name, the network and the free disk space."
+        ) from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Empty where the file is missing or is no JSON object."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}

@@ -7,6 +7,7 @@ import re
 import time
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import quote
@@ -19,57 +20,12 @@ from graders.model.protocol import storable
 
 _OLLAMA_PORT = 11434
 _LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-def ollama_address() -> str:
-    """The URL that OLLAMA_HOST stands for. Scheme, host, port and path are each optional."""
-    text = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
-    scheme, _, rest = text.rpartition("://")
-    if text == "ollama.com":
-        scheme = "https"
-    usual = {"http": 80, "https": 443}.get(scheme, _OLLAMA_PORT)
-    authority, _, path = rest.partition("/")
-    host, colon, port = authority.rpartition(":")
-    if not colon or _is_ip(authority.strip("[]")):
-        host, port = authority, ""
-    host = host.strip("[]")
-    host = _LOOPBACK.get(host, host)
-    number = int(port) if port.isdecimal() and int(port) <= 65535 else usual
-    return f"{scheme or 'http'}://{f'[{host}]' if ':' in host else host}:{number}/{path}".rstrip(
-        "/"
-    )
-
-
-def _is_ip(text: str) -> bool:
-    try:
-        ip_address(text)
-    except ValueError:
-        return False
-    return True
-
-
-def openai_address(url: str) -> str:
-    """Raises a `ValueError` with cause and fix. It never quotes the URL, which may hold a key."""
-    url = url.strip()
-    try:
-        parsed = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    known = parsed.scheme in ("http", "https") and 0 <= (parsed.port or 0) <= 65535
-    if not (known and parsed.host) or "%" in parsed.host:
-        raise ValueError("is not an HTTP URL; use one such as http://HOST:PORT/v1")
-    if parsed.userinfo or parsed.query or parsed.fragment:
-        raise ValueError(
-            "has a password or a query; end it in /v1, and put the key in GRADERS_OPENAI_API_KEY"
-        )
-    return str(parsed).rstrip("/")
-
-
 _BUSY = (408, 429, 502, 503, 529)
 _TRIES, _TRIES_WHEN_LIMITED = 3, 8
 _SIGN_OF_LIFE_SECONDS = 30.0
 _LISTING_SECONDS = 10.0
 _OVERFLOW = re.compile(r"context.(length|size|window)|too (long|large|many tokens)", re.I)
+_parsed = lru_cache(httpx.URL)
 
 
 class RejectedError(ModelError):
@@ -104,6 +60,12 @@ class Server:
             headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
         )
+        self._retrying = Retrying(
+            retry=retry_if_exception_type(_TransientError),
+            wait=wait_random_exponential(multiplier=0.25, min=0.1, max=8),
+            stop=self._given_up,
+            reraise=True,
+        )
         self._not_before = self._answered_at = -math.inf
 
     def __str__(self) -> str:
@@ -115,7 +77,7 @@ class Server:
     def get(self, url: str) -> Any:
         """The JSON at a URL of this server. None where it has no such page."""
         try:
-            return json.loads(self._request("GET", url, None, _LISTING_SECONDS))
+            return json.loads(self._retrying(self._send, url, None, _LISTING_SECONDS))
         except TimedOutError:
             raise self._unreachable("timed out") from None
         except RejectedError as error:
@@ -126,18 +88,9 @@ class Server:
         return None
 
     def post(self, path: str, body: dict[str, Any]) -> str:
-        text = self._request("POST", self.url + path, body, self._timeout)
+        text = self._retrying(self._send, self.url + path, body, self._timeout)
         self._answered_at = time.monotonic()
         return text
-
-    def _request(self, method: str, url: str, body: dict[str, Any] | None, timeout: float) -> str:
-        retrying = Retrying(
-            retry=retry_if_exception_type(_TransientError),
-            wait=wait_random_exponential(multiplier=0.25, min=0.1, max=8),
-            stop=self._given_up,
-            reraise=True,
-        )
-        return retrying(self._send, method, url, body, timeout)
 
     def _given_up(self, state: RetryCallState) -> bool:
         error = state.outcome and state.outcome.exception()
@@ -148,15 +101,23 @@ class Server:
         overdue = (state.seconds_since_start or 0) > self._timeout
         return overdue or (silent and state.attempt_number >= _TRIES_WHEN_LIMITED)
 
-    def _send(self, method: str, url: str, body: dict[str, Any] | None, timeout: float) -> str:
+    def _send(self, url: str, body: dict[str, Any] | None, timeout: float) -> str:
         # Retry-After speaks for the server, so it holds back every thread.
         while (pause := self._not_before - time.monotonic()) > 0:
             if pause > self._timeout:
                 raise ModelUnavailableError(f"{self} is busy, and asks for a long wait.")
             time.sleep(pause)
         try:
-            limit = httpx.Timeout(timeout, connect=5.0)
-            response = self._http.request(method, url, json=body, timeout=limit)
+            # `Client.request` would merge these with its defaults, which costs CPU time.
+            request = httpx.Request(
+                "GET" if body is None else "POST",
+                _parsed(url),
+                headers=self._http.headers,
+                cookies=self._http.cookies,
+                json=body,
+                extensions={"timeout": httpx.Timeout(timeout, connect=5.0).as_dict()},
+            )
+            response = self._http.send(request)
         except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
             raise TimedOutError(f"The model timed out after {timeout:g} seconds.") from error
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
@@ -202,3 +163,46 @@ def retry_after(header: str) -> float:
             return 0.0
         seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
     return seconds if 0 < seconds < math.inf else 0.0
+
+
+def ollama_address() -> str:
+    """The URL that OLLAMA_HOST stands for. Scheme, host, port and path are each optional."""
+    text = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
+    scheme, _, rest = text.rpartition("://")
+    if text == "ollama.com":
+        scheme = "https"
+    usual = {"http": 80, "https": 443}.get(scheme, _OLLAMA_PORT)
+    authority, _, path = rest.partition("/")
+    host, colon, port = authority.rpartition(":")
+    if not colon or _is_ip(authority.strip("[]")):
+        host, port = authority, ""
+    host = host.strip("[]")
+    host = _LOOPBACK.get(host, host)
+    number = int(port) if port.isdecimal() and int(port) <= 65535 else usual
+    host = f"[{host}]" if ":" in host else host
+    return f"{scheme or 'http'}://{host}:{number}/{path}".rstrip("/")
+
+
+def _is_ip(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def openai_address(url: str) -> str:
+    """Raises a `ValueError` with cause and fix. It never quotes the URL, which may hold a key."""
+    url = url.strip()
+    try:
+        parsed = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    known = parsed.scheme in ("http", "https") and 0 <= (parsed.port or 0) <= 65535
+    if not (known and parsed.host) or "%" in parsed.host:
+        raise ValueError("is not an HTTP URL; use one such as http://HOST:PORT/v1")
+    if parsed.userinfo or parsed.query or parsed.fragment:
+        raise ValueError(
+            "has a password or a query; end it in /v1, and put the key in GRADERS_OPENAI_API_KEY"
+        )
+    return str(parsed).rstrip("/")

@@ -3,18 +3,21 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from graders.errors import ModelError, ModelUnavailableError
 from graders.model import connect
 from graders.model.cache import MemoryCache
+from graders.model.pictures import Picture, Showing
 from graders.model.protocol import CERTAIN, Message, UnreadableReplyError
 from graders.model.replies import Reply, Token
 from tests.support.fake_openai import SERVED
 from tests.support.service import STAND_IN, until
 
 ASK = [Message("system", "You judge."), Message("user", "Is the pot hot?")]
+KEYS = {STAND_IN: ["9475b8d435ae", "371c2b8efed1"], SERVED: ["ba65ab34d3ff", "da26a0031d5e"]}
 
 
 @pytest.fixture(params=["ollama", "openai"])
@@ -38,6 +41,18 @@ def model(server, cache):
 
 def opened(server, **options):
     return connect(server.name, ollama_url=server.url, openai_url=server.url, **options)
+
+
+def test_answers_that_users_have_cached_are_still_found(server):
+    keys = []
+    server.vision, shown = True, Showing("Look:", Picture(b"an image", "image/png", "frame 1"))
+    cache = SimpleNamespace(get=keys.append, put=lambda key, value: None)
+    with opened(server, cache=cache, fingerprints=MemoryCache()) as model:
+        model.log_odds("heat", ASK)
+        server.script = [(400, "the prompt is too long")]
+        with pytest.raises(ModelError, match="overflows"):
+            model.write("look", [shown, Message("user", "Café?")], 9)
+    assert [key[:12] for key in keys] == KEYS[server.name]
 
 
 def test_an_answer_is_read_from_its_probabilities_and_asked_for_once(model, server):

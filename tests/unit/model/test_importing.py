@@ -4,14 +4,13 @@ import json
 import shutil
 
 import gguf
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from graders.errors import ModelNotFoundError
-from graders.model import hub, names
+from graders.model import names, provision
 from graders.model.provision import ensure_model
 
 MODEL = "hf:lab/tiny"
@@ -59,8 +58,8 @@ class Repository:
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     made = Repository(tmp_path)
-    monkeypatch.setattr(hub, "snapshot_download", made.download)
-    monkeypatch.setattr(huggingface_hub, "cached_assets_path", lambda name: made.assets)
+    monkeypatch.setattr(provision, "snapshot_download", made.download)
+    monkeypatch.setattr(provision, "cached_assets_path", lambda name: made.assets)
     monkeypatch.setitem(names.STATE_LAYERS, MODEL, 2)
     return made
 

@@ -1,6 +1,5 @@
 """Images on both back ends."""
 
-import copy
 from io import BytesIO
 
 import numpy as np
@@ -151,12 +150,7 @@ def test_a_users_text_cannot_stand_for_an_image(ollama):
     assert ollama.chats[0]["messages"][0]["content"] == "See [ img-0]."
 
 
-def test_released_messages_and_models_are_as_they_were():
-    red, green = (Showing("Look.", Picture.of(image)) for image in (RED, GREEN))
-    assert Message._fields == ("role", "content")
-    assert tuple(red) == ("user", "Look.")
-    assert len({red, green, copy.deepcopy(red), Message("user", "Look.")}) == 3
-    assert red != green
+def test_a_model_that_does_not_say_that_it_sees_gets_no_images():
     assert not can_see(Scripted(lambda *_: 0))
 
 
