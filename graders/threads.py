@@ -1,7 +1,8 @@
-"""Runs generators side by side."""
+"""Threads that let the process exit in the middle of a slow model call, as a pool's do not."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
@@ -10,45 +11,45 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 
-def in_threads(work: Callable[[A], Iterable[T]], tasks: Sequence[A], threads: int) -> Iterator[T]:
-    """Yields what `work` yields for each task, as it comes, and raises what it raises.
-
-    Unlike an executor's, these threads let the process exit in the middle of a slow model call.
-    """
-    if min(threads, len(tasks)) <= 1:
-        for task in tasks:
-            yield from work(task)
-        return
-    waiting, results = deque(tasks), SimpleQueue[tuple[T] | Exception | None]()
+def start(work: Callable[[], T]) -> Future[T]:
+    result = Future[T]()
+    result.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            for task in _taken_from(waiting):
-                for result in work(task):
-                    results.put((result,))
+            result.set_result(work())
         except Exception as error:
-            results.put(error)
-        results.put(None)
+            result.set_exception(error)
 
-    running = min(threads, len(tasks))
+    Thread(target=run, name="grading", daemon=True).start()
+    return result
+
+
+def in_threads(work: Callable[[A], Iterable[T]], tasks: Sequence[A], threads: int) -> Iterator[T]:
+    """Yields what `work` yields for each task, as it comes, and raises what it raises."""
+    if (running := min(threads, len(tasks))) <= 1:
+        for task in tasks:
+            yield from work(task)
+        return
+    waiting, results = deque(tasks), SimpleQueue[tuple[T] | Future[None]]()
+
+    def run() -> None:
+        while True:
+            try:
+                task = waiting.popleft()
+            except IndexError:
+                return
+            for result in work(task):
+                results.put((result,))
+
     for _ in range(running):
-        Thread(target=run, name="grading", daemon=True).start()
+        start(run).add_done_callback(results.put)
     try:
         while running:
-            match results.get():
-                case None:
-                    running -= 1
-                case Exception() as error:
-                    raise error
-                case (result,):
-                    yield result
+            if isinstance(found := results.get(), Future):
+                found.result()
+                running -= 1
+            else:
+                yield found[0]
     finally:
         waiting.clear()
-
-
-def _taken_from(waiting: deque[A]) -> Iterator[A]:
-    while True:
-        try:
-            yield waiting.popleft()
-        except IndexError:
-            return

@@ -26,7 +26,7 @@ def spawn(command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[by
 class Supervisor:
     def __enter__(self) -> "Supervisor":
         self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py")],
+            [sys.executable, "-I", "-S", __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -105,3 +105,20 @@ class _Child:
 def _kill_group(pid: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def _reap() -> None:
+    """Stops a service's children if the service is killed before it can do so itself.
+
+    Each line of input is a process id and the signal that stops that process, or 0 once it has
+    gone. The input ends when the service does, however that happens.
+    """
+    children = {int(pid): int(stop) for pid, stop in map(str.split, sys.stdin)}
+    for pid, stop in children.items():
+        if stop:
+            with contextlib.suppress(OSError):
+                os.kill(pid, stop)
+
+
+if __name__ == "__main__":  # Run with no site packages, so this file imports none.
+    _reap()

@@ -1,6 +1,6 @@
 """The service's own state: its workers, its storage, its backlog, and metrics for Prometheus."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import accumulate
@@ -21,6 +21,34 @@ from app.services.grading.models import chosen_model
 from graders.registry import registry
 from graders.reports.tallying import CUT_SHORT
 from graders.resources import Readiness, WorkerState
+
+_RECENT = 60
+_FEWEST = 3
+
+_NO_ROOM = Outage(
+    "full",
+    f"The disk that holds --data-dir is full (under {disk.RESERVE_MIB} MiB free); free some space "
+    "on it, or enlarge it.",
+)
+_WRITE_NOTHING = text("DELETE FROM worker_statuses WHERE false")
+_SPILL_EARLY = text(
+    "SELECT set_config('work_mem', '64kB', true), set_config('temp_tablespaces', '', true)"
+)
+_SPILL_A_MEBIBYTE = text(
+    "WITH filler AS MATERIALIZED (SELECT repeat('x', 65536) FROM generate_series(1, 16)) "
+    "SELECT count(*) FROM filler"
+)
+_OVER_TEMP_FILE_LIMIT = "53400"
+
+_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, inf)
+_ADD_LATENCIES = text("""
+    INSERT INTO latencies AS was (up_to, calls, seconds)
+    SELECT up_to, count(*), sum(seconds)
+    FROM unnest(CAST(:bounds AS float[]), CAST(:seconds AS float[])) AS calls (up_to, seconds)
+    GROUP BY up_to ORDER BY up_to
+    ON CONFLICT (up_to) DO UPDATE
+    SET calls = was.calls + excluded.calls, seconds = was.seconds + excluded.seconds
+""")
 
 
 def report_worker(session: Session, state: WorkerState, valid_seconds: float) -> None:
@@ -50,10 +78,6 @@ def readiness(session: Session) -> Readiness:
     )
 
 
-_RECENT = 60
-_FEWEST = 3
-
-
 def seconds_left(session: Session, run: Run) -> float | None:
     """From the workers' recent pace and the run's place in the queue. None with no pace yet."""
     mine = session.scalar(
@@ -79,22 +103,6 @@ def seconds_left(session: Session, run: Run) -> float | None:
     elapsed = func.extract("epoch", func.now() - func.min(recent.c.finished_at))
     done, seconds = session.execute(select(func.count(), elapsed)).one()
     return ahead * float(seconds) / (done - 1) if done >= _FEWEST else None
-
-
-_NO_ROOM = Outage(
-    "full",
-    f"The disk that holds --data-dir is full (under {disk.RESERVE_MIB} MiB free); free some space "
-    "on it, or enlarge it.",
-)
-_WRITE_NOTHING = text("DELETE FROM worker_statuses WHERE false")
-_SPILL_EARLY = text(
-    "SELECT set_config('work_mem', '64kB', true), set_config('temp_tablespaces', '', true)"
-)
-_SPILL_A_MEBIBYTE = text(
-    "WITH filler AS MATERIALIZED (SELECT repeat('x', 65536) FROM generate_series(1, 16)) "
-    "SELECT count(*) FROM filler"
-)
-_OVER_TEMP_FILE_LIMIT = "53400"
 
 
 class Storage:
@@ -140,21 +148,13 @@ class Storage:
                 raise
 
 
-_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, inf)
-
-
 def record_latencies(session: Session, seconds: Sequence[float]) -> None:
     """Call it last in a transaction: every worker writes these few rows."""
-    buckets = defaultdict[float, list[float]](list)
-    for each in seconds:
-        buckets[next(bound for bound in _BUCKETS if each <= bound)].append(each)
-    if buckets:
-        rows = [
-            {"up_to": b, "calls": len(s), "seconds": sum(s)} for b, s in sorted(buckets.items())
-        ]
-        new = insert(Latency).values(rows)
-        sums = {name: getattr(Latency, name) + new.excluded[name] for name in ("calls", "seconds")}
-        session.execute(new.on_conflict_do_update(index_elements=[Latency.up_to], set_=sums))
+    if seconds:
+        bounds = [next(bound for bound in _BUCKETS if each <= bound) for each in seconds]
+        session.execute(
+            _ADD_LATENCIES, {"bounds": bounds, "seconds": [float(each) for each in seconds]}
+        )
 
 
 def collect(session: Session) -> Iterator[Metric]:

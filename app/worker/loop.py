@@ -14,10 +14,9 @@ from app.db.database import DOWN, UNAVAILABLE, Database, outage_of
 from app.services import operations
 from app.services.operations import Storage
 from app.settings import Settings
-from app.worker import threads
-from app.worker.batch import Batch
-from app.worker.capacity import Capacity
+from app.worker.batch import Batch, Capacity
 from app.worker.preparation import Preparation, Prepared
+from graders import threads
 from graders.errors import ModelUnavailableError
 from graders.resources import WorkerState
 
@@ -66,9 +65,9 @@ class Worker:
         finally:
             await self._stop_consuming()
             self._preparation.close()
-            self._capacity.close()
+            self._capacity.answers.close()
             with contextlib.suppress(*UNAVAILABLE):
-                self._capacity.refunds.pay()
+                self._capacity.refund()
             with contextlib.suppress(*UNAVAILABLE), self._database.begin() as session:
                 operations.forget_worker(session, self._state.name)
 
@@ -116,7 +115,7 @@ class Worker:
     def _usable_now(self) -> tuple[dict[str | None, Prepared], str | None]:
         # An answer that cannot be stored is not worth a model call.
         self._storage.require()
-        self._capacity.refunds.pay()
+        self._capacity.refund()
         return self._preparation.usable()
 
     async def _consume(self) -> None:

@@ -142,7 +142,7 @@ class Service:
                 loop.call_soon_threadsafe(stop.set)
                 thread.join()
                 # A worker does not wait for these, but one may still hold a connection.
-                for step in [each for each in threading.enumerate() if each.name == "worker step"]:
+                for step in [each for each in threading.enumerate() if each.name == "grading"]:
                     step.join(10)
 
     @contextlib.contextmanager

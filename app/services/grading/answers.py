@@ -1,31 +1,27 @@
 """The answer cache, which all runs share, and the fingerprints that tell weights apart."""
 
+import json
+import threading
 from collections.abc import Mapping
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select, text
+import psycopg
+from sqlalchemy import func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from app.db.database import Database
-from app.db.tables import Answer, Standing, StoredFingerprint
+from app.db.tables import StoredFingerprint
 
 _LOCK = 0x616E7377
 _UNKNOWN_RUN = 0
 """Holds the answers that were cached before their runs were recorded."""
-_ANSWER = select(Answer.value).where(Answer.key == bindparam("key"))
-_RUN_OF_TRACE = (
-    select(Standing.run_pk)
-    .where(Standing.trace_pk == bindparam("trace"))
-    .with_for_update(key_share=True)
-)
 _SHARE = select(func.pg_advisory_xact_lock_shared(_LOCK))
 _KEEP = text("""
-    WITH given AS (
-        SELECT * FROM unnest(CAST(:keys AS text[]), CAST(:values AS text[])) AS given (key, value)
-    ), stored AS (
+    WITH given AS (SELECT key, value FROM jsonb_each_text(CAST(:used AS jsonb))), stored AS (
         INSERT INTO answers (key, value) SELECT key, value FROM given ORDER BY key
         ON CONFLICT (key) DO UPDATE SET value = excluded.value
-        WHERE excluded.key = ANY(CAST(:fresh AS text[]))
+        WHERE CAST(:fresh AS jsonb) ? excluded.key
         RETURNING key
     )
     INSERT INTO answer_uses (run_pk, key)
@@ -44,35 +40,39 @@ _RELEASE = text("""
 """)
 
 
-def cached_answer(connection: Connection, key: str) -> str | None:
-    value: str | None = connection.scalar(_ANSWER, {"key": key})
-    return value
+class AnswerReader:
+    """The one query before each model call. A transaction from the pool takes four round trips."""
+
+    def __init__(self, database: Database) -> None:
+        self._arguments = database.connect_arguments
+        self._connection: psycopg.Connection[Any] | None = None
+        self._reading = threading.Lock()
+
+    def get(self, key: str) -> str | None:
+        with self._reading:
+            if not self._connection or self._connection.closed:
+                self._connection = psycopg.connect(**self._arguments, autocommit=True)
+            found = self._connection.execute("SELECT value FROM answers WHERE key = %s", [key])
+            return next((value for (value,) in found), None)
+
+    def close(self) -> None:
+        with self._reading:
+            if self._connection:
+                self._connection.close()
 
 
-def keep(
-    session: Session, trace_pk: int, fresh: Mapping[str, str], reused: Mapping[str, str]
+def store_answers(
+    session: Session, run_pk: int, fresh: Mapping[str, str], reused: Mapping[str, str]
 ) -> None:
-    """Stores a trace's answers in the name of its run, unless that was deleted meanwhile.
+    """Stores a trace's answers in the name of its run. The caller has locked its standing.
 
     A fresh answer replaces a stored one: it was asked for by force, or the other was unusable.
     A reused one is stored again if it has gone with another run since it was read.
     """
-    if (fresh or reused) and (run_pk := session.scalar(_RUN_OF_TRACE, {"trace": trace_pk})):
-        _store(session, run_pk, fresh, reused)
-
-
-def cache_answers(session: Session, answers: Mapping[str, str]) -> None:
-    """Stores answers in the name of no run. Unless one uses them, the next deletion takes them."""
-    _store(session, _UNKNOWN_RUN, answers, {})
-
-
-def _store(
-    session: Session, run_pk: int, fresh: Mapping[str, str], reused: Mapping[str, str]
-) -> None:
-    used = {**reused, **fresh}
-    session.execute(_SHARE)
-    given = {"keys": list(used), "values": list(used.values()), "fresh": list(fresh)}
-    session.execute(_KEEP, {"run": run_pk, **given})
+    if used := {**reused, **fresh}:
+        session.execute(_SHARE)
+        given = {"run": run_pk, "used": json.dumps(used), "fresh": json.dumps(list(fresh))}
+        session.execute(_KEEP, given)
 
 
 def release(session: Session, run_pk: int) -> None:

@@ -4,11 +4,21 @@ Whoever changes a trace's gradings locks its standing first, and several in the 
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    any_,
+    bindparam,
+    delete,
+    func,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
@@ -22,6 +32,42 @@ from graders.stats.measured import Kind
 from graders.traces import Episode
 from graders.traces.document import dumps
 from graders.traces.outside import is_outside_name
+
+MAX_FAILURES = 3
+MAX_ATTEMPTS = 6
+"""Higher than `MAX_FAILURES`, since a worker that dies mid-grading is rarely the trace's fault."""
+
+# A worker runs these for every trace, and to build one takes longer than to run it.
+_LOCK_STANDINGS = (
+    select(Standing)
+    .where(Standing.trace_pk == any_(bindparam("traces", type_=ARRAY(BigInteger))))
+    .order_by(Standing.trace_pk)
+    .with_for_update(key_share=True)
+    .execution_options(populate_existing=True)
+)
+_CLAIM = text("""
+    UPDATE gradings SET attempts = attempts + 1
+    WHERE trace_pk = (SELECT trace_pk FROM standings WHERE trace_pk = :trace FOR NO KEY UPDATE)
+    AND pk = ANY(:pks) AND state = 'pending'
+    RETURNING pk, attempts
+""")
+_FINISH = (
+    update(Grading)
+    .where(Grading.pk == bindparam("grading"), Grading.state == PENDING)
+    .values(finished_at=func.now())
+)
+
+
+class Pending(NamedTuple):
+    """A grading that waits for a worker."""
+
+    pk: int
+    trace_pk: int
+    grader: str
+    scene: int
+    repeat: int
+    rerun_pk: int | None
+    attempts: int
 
 
 class Result(NamedTuple):
@@ -93,7 +139,7 @@ def _skipped(reason: str) -> Result:
 
 
 def _calls(calls: Sequence[Call]) -> str | None:
-    return dumps([asdict(call) for call in calls]) if calls else None
+    return dumps([vars(call) for call in calls]) if calls else None
 
 
 def _kinds(evidence: Mapping[str, Any]) -> tuple[str, ...]:
@@ -120,15 +166,9 @@ def _confidence(evidence: Mapping[str, Any]) -> float | None:
     return None
 
 
-MAX_FAILURES = 3
-MAX_ATTEMPTS = 6
-"""Higher than `MAX_FAILURES`, since a worker that dies mid-grading is rarely the trace's fault."""
-
-
 def lock_standings(session: Session, trace_pks: Iterable[int]) -> dict[int, Standing]:
-    query = select(Standing).where(among(Standing.trace_pk, trace_pks)).order_by(Standing.trace_pk)
-    locked = query.with_for_update(key_share=True).execution_options(populate_existing=True)
-    return {standing.trace_pk: standing for standing in session.scalars(locked)}
+    locked = session.scalars(_LOCK_STANDINGS, {"traces": list(trace_pks)})
+    return {standing.trace_pk: standing for standing in locked}
 
 
 def point(standing: Standing, grading: Grading) -> None:
@@ -170,46 +210,59 @@ def finished_before(
     return {(g.trace_pk, g.grader, g.scene): g for g in found}
 
 
-def still_pending(session: Session, pks: Collection[int]) -> list[Grading]:
-    query = select(Grading).where(among(Grading.pk, pks), Grading.state == PENDING)
-    return list(
-        session.scalars(query.order_by(Grading.pk).execution_options(populate_existing=True))
-    )
+def lock_pending(
+    session: Session, which: ColumnElement[bool]
+) -> tuple[list[Pending], dict[int, Standing]]:
+    """Those of the gradings that are pending, and their standings."""
+    columns = (getattr(Grading, name) for name in Pending._fields)
+    query = select(*columns).where(which, Grading.state == PENDING).order_by(Grading.pk)
+    standings = lock_standings(session, session.scalars(query.with_only_columns(Grading.trace_pk)))
+    return [Pending(*row) for row in session.execute(query)], standings
 
 
-def claim(
-    session: Session, gradings: Sequence[Grading], versions: Mapping[str, str]
-) -> list[Grading]:
-    """Counts an attempt on each grading that needs the model, and returns those.
+def to_grade(
+    session: Session, pks: Collection[int], versions: Mapping[str, str]
+) -> list[list[Pending]]:
+    """Each trace's gradings that need the model.
 
-    The attempt is counted first, so that a trace that kills its worker still runs out of them.
+    Those that these versions have decided before, or that are out of attempts, end here.
     """
-    standings = lock_standings(session, {grading.trace_pk for grading in gradings})
+    pending, standings = lock_pending(session, among(Grading.pk, pks))
     earlier = finished_before(session, standings, versions)
-    claimed, reused = [], {}
-    for grading in still_pending(session, [grading.pk for grading in gradings]):
+    by_trace: dict[int, list[Pending]] = {}
+    reused = {}
+    for grading in pending:
         standing = standings[grading.trace_pk]
         same = earlier.get((grading.trace_pk, grading.grader, grading.scene))
         if same and not grading.repeat:
             point(standing, same)
-            session.delete(grading)
+            withdraw(session, [grading.pk])
             reused[standing.run_pk, grading.grader] = _rerun_of(session, grading)
         elif grading.attempts >= MAX_ATTEMPTS:
             reason = f"A worker stopped unexpectedly on each of {grading.attempts} attempts."
-            finish(session, grading, result_of(Failed(reason)))
+            finish(session, standing, {grading: result_of(Failed(reason))})
         else:
-            grading.attempts += 1
-            claimed.append(grading)
+            by_trace.setdefault(grading.trace_pk, []).append(grading)
     for run_pk, grader in sorted(reused):
         note_version(session, run_pk, grader, versions[grader], reused[run_pk, grader])
-    return claimed
+    return list(by_trace.values())
 
 
-def _rerun_of(session: Session, grading: Grading) -> Rerun | None:
+def claim(session: Session, gradings: Sequence[Pending]) -> list[Pending]:
+    """Counts an attempt on those of one trace's gradings that are still pending, and returns them.
+
+    The attempt is counted first, so that a trace that kills its worker still runs out of them.
+    """
+    given = {"trace": gradings[0].trace_pk, "pks": [grading.pk for grading in gradings]}
+    attempts = {row.pk: row.attempts for row in session.execute(_CLAIM, given)}
+    return [each._replace(attempts=attempts[each.pk]) for each in gradings if each.pk in attempts]
+
+
+def _rerun_of(session: Session, grading: Pending) -> Rerun | None:
     return session.get(Rerun, grading.rerun_pk) if grading.rerun_pk else None
 
 
-def refund(session: Session, gradings: Collection[Grading]) -> None:
+def refund(session: Session, gradings: Collection[Pending]) -> None:
     """Takes back attempts that ended through no fault of their traces.
 
     A lost connection leaves it unknown whether the claim, or an earlier refund, was committed.
@@ -221,24 +274,19 @@ def refund(session: Session, gradings: Collection[Grading]) -> None:
         session.execute(update(Grading).where(*counted).values(attempts=Grading.attempts - 1))
 
 
-def finish(session: Session, grading: Grading, result: Result) -> None:
-    """Stores the result, unless the grading was finished or withdrawn meanwhile."""
-    standing = lock_standings(session, [grading.trace_pk]).get(grading.trace_pk)
-    finished = session.scalar(
-        update(Grading)
-        .where(Grading.pk == grading.pk, Grading.state == PENDING)
-        .values(**result.columns, finished_at=func.now())
-        .returning(Grading)
-        .execution_options(populate_existing=True)
-    )
-    if standing is None or finished is None:
-        return
-    point(standing, finished)
-    standing.motion_only |= result.motion_only
-    if result.state == DONE and result.grader_version:
-        rerun = _rerun_of(session, finished)
-        used = standing.run_pk, grading.grader, result.grader_version
-        note_version(session, *used, rerun, result.kinds)
+def finish(session: Session, standing: Standing, results: Mapping[Pending, Result]) -> None:
+    """Stores a locked trace's results, but for gradings that ended or were withdrawn meanwhile."""
+    # The rows of a run's versions are locked in the order of their graders.
+    for grading in sorted(results, key=lambda grading: grading.grader):
+        result = results[grading]
+        stored = session.connection().execute(_FINISH, {"grading": grading.pk, **result.columns})
+        if not stored.rowcount:
+            continue
+        _set(standing, grading.grader, result.status, result.grader_version, grading.pk)
+        standing.motion_only |= result.motion_only
+        if result.state == DONE and result.grader_version:
+            used = standing.run_pk, grading.grader, result.grader_version
+            note_version(session, *used, _rerun_of(session, grading), result.kinds)
 
 
 def withdraw(session: Session, pks: Iterable[int]) -> None:

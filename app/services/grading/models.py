@@ -2,11 +2,9 @@
 
 from sqlalchemy import exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session, object_session
+from sqlalchemy.orm import Session
 
 from app.db.tables import PENDING, GraderVersion, Grading, Model, Rerun
-from app.services.grading.answers import cache_answers as cache_answers
-from app.services.grading.answers import cached_answer as cached_answer
 from app.services.grading.setups import Setup, stored_options
 from app.services.review.lessons import with_lessons
 from graders.evaluation.calibration import Calibration, logic_version
@@ -64,10 +62,9 @@ def setup_of(session: Session, model: Model | None) -> Setup | None:
     return with_lessons(session, setup)
 
 
-def versions_of(model: Model | None) -> dict[str, str]:
+def versions_of(session: Session, model: Model | None) -> dict[str, str]:
     """The versions that the model grades with; empty until a worker has prepared it."""
-    session = object_session(model) if model else None
-    setup = setup_of(session, model) if session else None
+    setup = setup_of(session, model)
     return setup.versions if setup else {}
 
 
@@ -75,7 +72,7 @@ def reusable_versions(session: Session) -> dict[str, str]:
     """The chosen model's, unless a tag that a user has just named may point at other weights."""
     chosen, options = chosen_model(session), stored_options(session)
     unsettled = options.second_model and not options.second_digest
-    return {} if unsettled or (chosen and chosen.follow_tag) else versions_of(chosen)
+    return {} if unsettled or (chosen and chosen.follow_tag) else versions_of(session, chosen)
 
 
 def record_calibration(

@@ -14,29 +14,6 @@ from graders.shipped import Calibration
 from graders.stats.measured import Accuracy
 from graders.versions import lesson_basis
 
-
-def stored_options(session: Session, *, lock: bool = False) -> GradingOptions:
-    return session.get_one(GradingOptions, 1, with_for_update=lock)
-
-
-def choose_look(session: Session, look: SecondLook, *, accept_weights: bool) -> None:
-    """`accept_weights`: a user has just named the second model, whatever its tag points at."""
-    options = stored_options(session, lock=True)
-    if options.second_model != look.model:
-        options.second_digest = options.second_identity = None
-    elif accept_weights:
-        options.second_digest = None
-    options.second_model, options.fast = look.model, look.fast
-
-
-def record_second(session: Session, name: str, digest: str, identity: str) -> bool:
-    """Fixes the second model's weights. False where it has others, or is no longer wanted."""
-    options = stored_options(session, lock=True)
-    if accepted := options.second_model == name and options.second_digest in (None, digest):
-        options.second_digest, options.second_identity = digest, identity
-    return accepted
-
-
 _OTHER_OPTIONS = (
     "This accuracy was not cross-validated with the second look that the version takes."
 )
@@ -97,3 +74,25 @@ class Setup:
 
 def _using_a_model() -> list[str]:
     return [name for name, spec in registry().items() if spec.uses_model]
+
+
+def stored_options(session: Session, *, lock: bool = False) -> GradingOptions:
+    return session.get_one(GradingOptions, 1, with_for_update=lock)
+
+
+def choose_look(session: Session, look: SecondLook, *, accept_weights: bool) -> None:
+    """`accept_weights`: a user has just named the second model, whatever its tag points at."""
+    options = stored_options(session, lock=True)
+    if options.second_model != look.model:
+        options.second_digest = options.second_identity = None
+    elif accept_weights:
+        options.second_digest = None
+    options.second_model, options.fast = look.model, look.fast
+
+
+def record_second(session: Session, name: str, digest: str, identity: str) -> bool:
+    """Fixes the second model's weights. False where it has others, or is no longer wanted."""
+    options = stored_options(session, lock=True)
+    if accepted := options.second_model == name and options.second_digest in (None, digest):
+        options.second_digest, options.second_identity = digest, identity
+    return accepted

@@ -1,9 +1,9 @@
 """Which versions of a grader have graded a run, which one it shows, and which one grades now."""
 
+import json
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import distinct, exists, func, select
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import distinct, exists, func, select, text
 from sqlalchemy.orm import Session
 
 from app.db.tables import DONE, PENDING, GraderVersion, Grading, Rerun, RunVersion, Standing
@@ -12,6 +12,16 @@ from graders.grading import grader_version
 from graders.registry import registry
 from graders.spec import Description
 from graders.traces.outside import is_outside_name
+
+_NOTE = text("""
+    INSERT INTO run_versions AS was (run_pk, grader, version, used_at, description, rerun_pk, kinds)
+    VALUES (:run, :grader, :version, clock_timestamp(), :description, :rerun, CAST(:kinds AS jsonb))
+    ON CONFLICT (run_pk, grader, version) DO UPDATE SET
+        used_at = excluded.used_at,
+        description = coalesce(excluded.description, was.description),
+        rerun_pk = coalesce(excluded.rerun_pk, was.rerun_pk),
+        kinds = was.kinds || excluded.kinds
+""")
 
 
 def note_version(
@@ -23,18 +33,16 @@ def note_version(
     kinds: Sequence[str] = (),
 ) -> None:
     """Records that the version has just given the run a verdict, on a trace of these kinds."""
-    changes: dict[str, object] = {"used_at": func.clock_timestamp()}
-    if not is_outside_name(grader):
-        changes["description"] = descriptions.written(grader)
-    # A rerun also regrades for graders that it did not ask for, where it attaches a scene.
-    if rerun and rerun.grader == grader:
-        changes["rerun_pk"] = rerun.pk
-    used = insert(RunVersion).values(run_pk=run_pk, grader=grader, version=version, **changes)
-    if kinds:
-        used = used.values(kinds=dict.fromkeys(kinds, True))
-        changes["kinds"] = RunVersion.kinds.concat(used.excluded.kinds)
-    key = [RunVersion.run_pk, RunVersion.grader, RunVersion.version]
-    session.execute(used.on_conflict_do_update(index_elements=key, set_=changes))
+    used = {
+        "run": run_pk,
+        "grader": grader,
+        "version": version,
+        "description": None if is_outside_name(grader) else descriptions.written(grader),
+        # A rerun also regrades for graders that it did not ask for, where it attaches a scene.
+        "rerun": rerun.pk if rerun and rerun.grader == grader else None,
+        "kinds": json.dumps(dict.fromkeys(kinds, True)),
+    }
+    session.execute(_NOTE, used)
 
 
 def versions_used(session: Session, run_pk: int) -> dict[str, list[RunVersion]]:
@@ -83,7 +91,7 @@ def versions_without_model() -> dict[str, str]:
 def outdated(session: Session, versions: Mapping[str, str]) -> set[str]:
     """The registered graders that no longer grade with these versions."""
     model = models.chosen_model(session)
-    current = {**models.versions_of(model), **versions_without_model()}
+    current = {**models.versions_of(session, model), **versions_without_model()}
 
     def differs(grader: str, version: str) -> bool:
         if grader in current:
