@@ -1,36 +1,34 @@
-"""Puts the API and the dashboard together as one web application."""
+"""Puts the API and the dashboard together as one web application, and serves it."""
 
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 from starlette.concurrency import run_in_threadpool
 
-from app.api import exports, labels, operations, reruns, runs, sim_results, teaching, traces
+from app.api import labels, operations, runs, sim_results, traces
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
-from app.api.parameters import describe_grader_parameters, refuse_unknown_parameters
 from app.db.database import Database
-from app.http.access import Access
-from app.http.problems import EXPECTED, failure_of
-from app.http.request_log import RequestLog
-from app.http.routing import RawPath
+from app.errors import SetupError
+from app.http.middleware import Access, RequestLog
+from app.http.problems import EXPECTED, problem_of
+from app.http.routing import RawPath, describe_grader_parameters, refuse_unknown_parameters
 from app.http.turns import Turns
 from app.services.operations import Storage
 from app.settings import Settings
-from app.web import (
-    compare_page,
-    download_pages,
-    review_pages,
-    run_pages,
-    side_by_side_page,
-    sign_in,
-    teach_page,
-    trace_pages,
-)
-from app.web.rendering import STATIC, error_page
+from app.web import compare_pages, review_pages, run_pages, sign_in, trace_pages
+from app.web.rendering import STATIC, page
 
 
 def create_app(database: Database, settings: Settings) -> FastAPI:
@@ -47,12 +45,10 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
     app.state.turns = Turns()
     app.state.storage = Storage(database, None if settings.database_url else settings.data_dir)
     writable = [Depends(_needs_storage)]
-    for part in (traces, exports, sim_results, runs, reruns, labels, teaching):
+    for part in (traces, sim_results, runs, labels):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS, dependencies=writable)
     app.include_router(operations.router, responses=PROBLEMS)
-    for pages in (run_pages, trace_pages, review_pages, teach_page, compare_page, sign_in):
-        app.include_router(pages.router, include_in_schema=False)
-    for pages in (side_by_side_page, download_pages):
+    for pages in (run_pages, trace_pages, review_pages, compare_pages, sign_in):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (*EXPECTED, Exception):
@@ -72,13 +68,13 @@ async def _needs_storage(request: Request) -> None:
 
 
 def _answer(request: Request, error: Exception) -> Response:
-    failure = failure_of(error, request.method)
+    problem, headers = problem_of(error, request.method)
     in_browser = "text/html" in request.headers.get("accept", "")
     if in_browser and not request.scope["path"].startswith("/v1/"):
-        if failure.status == 401:
+        if problem.status == 401:
             return sign_in.to_sign_in(request)
-        return error_page(request, failure)
-    return Json(failure.document, failure.status, failure.headers, PROBLEM)
+        return page(request, "error.html", problem.status, headers, problem=problem)
+    return Json(problem, problem.status, headers, PROBLEM)
 
 
 def _describe_bodies(app: FastAPI) -> None:
@@ -93,10 +89,53 @@ def _describe_bodies(app: FastAPI) -> None:
         document["components"]["schemas"] |= bodies["$defs"]
         describe_grader_parameters(document["paths"])
         if app.state.settings.needs_keys:
-            document["components"]["securitySchemes"] = {
-                "key": {"type": "http", "scheme": "bearer"}
-            }
+            bearer = {"type": "http", "scheme": "bearer"}
+            document["components"]["securitySchemes"] = {"key": bearer}
             document["security"] = [{"key": []}]
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
+
+
+def listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise SetupError(
+            f"Cannot listen on {settings.host}:{settings.port} ({cause}); "
+            "stop what is there, or choose another --host or --port."
+        ) from None
+    # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def serving(database: Database, settings: Settings, listener: socket.socket) -> Iterator[str]:
+    host, port = listener.getsockname()[:2]
+    config = uvicorn.Config(
+        create_app(database, settings),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    # A thread that wakes from a wait for Postgres or a client queues this long behind one that
+    # parses. At Python's 5 ms, that is most of what a query takes.
+    sys.setswitchinterval(0.0005)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise SetupError("The web server did not start; the log above has the cause.")
+            time.sleep(0.01)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        server.should_exit = True
+        thread.join(10)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from graders.model.chat import ChatModel
 
 PREFIX = "GRADERS_"
-MAX_CONCURRENCY = 256
 
 
 def is_loopback(host: str) -> bool:
@@ -33,6 +32,9 @@ def is_loopback(host: str) -> bool:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
+    url: str | None = None
+    """With `api_key`: the service that a client command talks to."""
+    api_key: str | None = Field(default=None, repr=False)
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     data_dir: Path = platformdirs.user_data_path("flipgrade")
@@ -49,7 +51,7 @@ class Settings(BaseSettings):
     """Whether the model can see. None finds that out."""
     context_tokens: int | None = Field(default=None, ge=2048)
     """None takes what the model's server tells."""
-    concurrency: int = Field(default=1, ge=1, le=MAX_CONCURRENCY)
+    concurrency: int = Field(default=1, ge=1, le=256)
     """The model calls that one worker keeps in flight."""
     workers: int = Field(default=1, ge=0)
     model_timeout: float = Field(default=300, gt=0)
@@ -73,7 +75,7 @@ class Settings(BaseSettings):
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().resolve()
 
-    @field_validator("database_url", "model", "second_model")
+    @field_validator("url", "database_url", "model", "second_model")
     @classmethod
     def _empty_is_unset(cls, text: str | None) -> str | None:
         return text or None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -12,7 +12,7 @@ from app.settings import Settings
 from graders.client import DEFAULT_URL, Client
 from graders.errors import ServiceError
 
-_TURNS = 100
+_ATTEMPTS = 100
 
 
 def running_url(settings: Settings) -> str | None:
@@ -24,14 +24,22 @@ def running_url(settings: Settings) -> str | None:
         return None
     url = f"http://127.0.0.1:{settings.port}" if settings.port else DEFAULT_URL
     try:
-        return (
-            url if httpx.get(f"{url}/healthz", timeout=2).json()["service"] == "flipgrade" else None
-        )
+        listening = httpx.get(f"{url}/healthz", timeout=2).json()["service"]
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         return None
+    return url if listening == "flipgrade" else None
 
 
 @contextmanager
+def service_client(
+    settings: Settings, *, grading: bool = False, first_model: str | None = None
+) -> Iterator[Client]:
+    """With `grading`, a service started here has workers, and `first_model` if it has no model."""
+    with ExitStack() as stack:
+        url = settings.url or _found_or_started(stack, settings, grading, first_model)
+        yield stack.enter_context(Client(url, api_key=settings.api_key))
+
+
 def connected(
     url: str | None,
     api_key: str | None,
@@ -39,41 +47,33 @@ def connected(
     database_url: str | None,
     *,
     grading: bool = False,
-    ollama_url: str | None = None,
-    openai_url: str | None = None,
-    concurrency: int | None = None,
     model: str | None = None,
-) -> Iterator[Client]:
-    """With `grading`, a service started here has workers, and `model` if it has none yet."""
+    **server: object,
+) -> AbstractContextManager[Client]:
+    """Only `graders import` still passes its options one by one."""
     settings = Settings.load(
-        data_dir=data_dir,
-        database_url=database_url,
-        ollama_url=ollama_url,
-        openai_url=openai_url,
-        concurrency=concurrency,
+        url=url, api_key=api_key, data_dir=data_dir, database_url=database_url, **server
     )
-    with ExitStack() as stack:
-        url = url or _found_or_started(stack, settings, grading, model)
-        yield stack.enter_context(Client(url, api_key=api_key))
+    return service_client(settings, grading=grading, first_model=model)
 
 
 def _found_or_started(
-    stack: ExitStack, settings: Settings, grading: bool, model: str | None
+    stack: ExitStack, settings: Settings, grading: bool, first_model: str | None
 ) -> str:
     workers = max(settings.workers, 1) if grading else 0
     as_stored = dict.fromkeys(("model", "second_model", "fast"))
     own = settings.model_copy(
         update={"host": "127.0.0.1", "port": 0, "workers": workers, **as_stored}
     )
-    turns = _TURNS
+    attempts = _ATTEMPTS
     while not (url := running_url(settings)):
         from app.cli.hosting import hosted
 
         try:
-            # A brief service is not announced: it could end under another command's feet.
-            return stack.enter_context(hosted(own, first_model=model, announce=grading))
+            # A brief service is not announced: it could end while another command uses it.
+            return stack.enter_context(hosted(own, first_model=first_model, announce=grading))
         except DataDirBusyError:
-            if not (turns := turns - 1):
+            if not (attempts := attempts - 1):
                 raise
     return url
 

@@ -1,33 +1,28 @@
-"""Starts the service's parts in order, and stops them in reverse."""
+"""Checks the set-up, then starts the service's parts in order, and stops them in reverse."""
 
 import logging
 import os
-import socket
 import subprocess
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import uvicorn
-
-from app.cli.startup import check_graders, check_server, chosen_look, chosen_name
 from app.db.database import UNAVAILABLE, Database
 from app.db.schema import migrate
-from app.errors import SetupError
-from app.http.turns import WAIT_SECONDS
 from app.runtime import data_dir
 from app.runtime.ollama import ollama_at_hand
 from app.runtime.postgres import embedded_postgres
 from app.runtime.processes import Supervisor, spawn
 from app.second_look import SecondLook
-from app.server import create_app
-from app.services.grading.models import choose
-from app.services.grading.setups import choose_look
+from app.services.grading.models import choose, chosen_model
+from app.services.grading.setups import choose_look, stored_options
 from app.settings import Settings
+from graders.errors import ModelSetupError, ModelUnavailableError
+from graders.evaluation.calibration import logic_version
 from graders.model.names import is_openai
+from graders.registry import registry
 
+_PROBE_SECONDS = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -40,18 +35,21 @@ def hosted(
     `settings.model` replaces the database's model; `first_model` is used only if it has none.
     `settings.second_model` and `settings.fast` replace its second look, where they are given.
     """
+    from app.http.turns import WAIT_SECONDS
+    from app.server import listen, serving
+
     check_graders()
     with ExitStack() as stack:
         supervisor = stack.enter_context(Supervisor())
-        listener = stack.enter_context(_listen(settings))
+        listener = stack.enter_context(listen(settings))
         database_url = stack.enter_context(postgres(settings, supervisor))
         database = stack.enter_context(Database(database_url, WAIT_SECONDS))
         migrate(database)
-        model = settings.model or chosen_name(database) or first_model
-        look = chosen_look(database).changed(settings.second_model, settings.fast)
+        stored_model, stored_look = stored_choice(database)
+        model = settings.model or stored_model or first_model
+        look = stored_look.changed(settings.second_model, settings.fast)
         if settings.workers:
-            check_server(settings, first_model if is_openai(first_model) else model)
-            check_server(settings, look.model)
+            check_servers(settings, first_model if is_openai(first_model) else model, look.model)
         try:
             choose_model(database, settings.model, first_model)
             _choose_look(database, settings, look)
@@ -73,7 +71,7 @@ def hosted(
                 return spawn(command, env=environment, stdout=subprocess.DEVNULL)
 
             stack.enter_context(supervisor.keeping("A worker", launch, count=settings.workers))
-        url = stack.enter_context(_serving(database, settings, listener))
+        url = stack.enter_context(serving(database, settings, listener))
         if announce and settings.database_url is None:
             service = data_dir.Running(
                 url=url,
@@ -98,11 +96,19 @@ def postgres(settings: Settings, supervisor: Supervisor) -> Iterator[str]:
         yield url
 
 
+def with_running_service(settings: Settings) -> Settings:
+    """Takes the URLs that are not set from the service that holds the data folder, if one does."""
+    if settings.database_url or not (service := data_dir.running(settings.data_dir)):
+        return settings
+    theirs = service.model_dump(exclude={"url"})
+    unset = {name: url for name, url in theirs.items() if getattr(settings, name) is None}
+    return settings.model_copy(update=unset)
+
+
 @contextmanager
 def opened_database(settings: Settings) -> Iterator[Database]:
     """The service's database, migrated, whether or not the service is running."""
-    if settings.database_url is None and (service := data_dir.running(settings.data_dir)):
-        settings = settings.model_copy(update={"database_url": service.database_url})
+    settings = with_running_service(settings)
     with Supervisor() as supervisor, postgres(settings, supervisor) as url, Database(url) as opened:
         migrate(opened)
         yield opened
@@ -127,45 +133,27 @@ def _choose_look(database: Database, settings: Settings, look: SecondLook) -> No
         )
 
 
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        listener = socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise SetupError(
-            f"Cannot listen on {settings.host}:{settings.port} ({cause}); "
-            "stop what is there, or choose another --host or --port."
-        ) from None
-    # Connections inherit this. Without it, each reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+def stored_choice(database: Database) -> tuple[str | None, SecondLook]:
+    """The model and the second look that the service grades with when none is named."""
+    with database.begin() as session:
+        model = chosen_model(session)
+        return model.name if model else None, stored_options(session).look
 
 
-@contextmanager
-def _serving(database: Database, settings: Settings, listener: socket.socket) -> Iterator[str]:
-    host, port = listener.getsockname()[:2]
-    config = uvicorn.Config(
-        create_app(database, settings),
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        timeout_graceful_shutdown=5,
-    )
-    # A thread that wakes from a wait for Postgres or a client queues this long behind one that
-    # parses. At Python's 5 ms, that is most of what a query takes.
-    sys.setswitchinterval(0.0005)
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        while not server.started:
-            if not thread.is_alive():
-                raise SetupError("The web server did not start; the log above has the cause.")
-            time.sleep(0.01)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    finally:
-        server.should_exit = True
-        thread.join(10)
+def check_graders() -> None:
+    """Raises for a faulty rubric, plug-in or hazard table."""
+    registry()
+    logic_version()
+
+
+def check_servers(settings: Settings, *models: str | None) -> None:
+    """Raises for a wrong URL, key or name. A server that is down or busy will be waited for."""
+    brief = settings.model_copy(update={"model_timeout": _PROBE_SECONDS})
+    for name in filter(is_openai, filter(None, models)):
+        try:
+            with brief.connect(name) as model:
+                model.probe()
+        except ModelSetupError:
+            raise
+        except ModelUnavailableError as error:
+            _log.warning("%s Gradings will wait for it.", error)

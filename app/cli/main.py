@@ -11,23 +11,7 @@ from typing import Annotated
 import typer
 
 from app import logs
-from app.cli import (
-    compare,
-    demo,
-    doctor,
-    eval,
-    gate,
-    importing,
-    keys,
-    labels,
-    record,
-    report,
-    rerun,
-    runs,
-    serve,
-    setup,
-    teach,
-)
+from app.cli import importing, labels, record, reports, runs, serve, setup
 from app.cli.output import say
 from graders.errors import GradersError
 
@@ -37,25 +21,36 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-cli.command()(demo.demo)
+cli.command()(serve.demo)
 cli.command()(serve.serve)
 cli.command()(serve.worker)
 cli.command("import")(importing.import_files)
 cli.command()(record.record)
-cli.command()(rerun.rerun)
+cli.command()(runs.rerun)
 cli.command()(runs.runs)
-cli.command()(report.report)
-cli.command("eval")(eval.evaluate)
-cli.command()(compare.compare)
-cli.command()(gate.gate)
 cli.command()(runs.export)
 cli.command()(runs.delete)
-cli.add_typer(labels.cli, name="labels")
-cli.command()(teach.teach)
-cli.add_typer(keys.cli, name="keys")
-cli.command()(doctor.doctor)
+cli.command()(reports.report)
+cli.command()(reports.compare)
+cli.command()(reports.gate)
+cli.command()(labels.teach)
+cli.command("eval")(labels.evaluate)
+cli.command()(setup.doctor)
 cli.command()(setup.migrate)
 cli.command()(setup.prepare)
+
+_labels = typer.Typer(no_args_is_help=True, help="Import and export reviewers' labels.")
+_labels.command("import")(labels.import_labels)
+_labels.command("export")(labels.export_labels)
+cli.add_typer(_labels, name="labels")
+
+_keys = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
+_keys.command("create")(setup.keys_create)
+_keys.command("list")(setup.keys_list)
+_keys.command("revoke")(setup.keys_revoke)
+cli.add_typer(_keys, name="keys")
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def _print_version(asked: bool) -> None:
@@ -87,9 +82,6 @@ def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
     else:
         sys.__unraisablehook__(lost)
-
-
-_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> None:

@@ -1,73 +1,91 @@
 """Options that several commands share. Every option is also a GRADERS_* variable."""
 
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from graders.reports.report import By
-from graders.resources import ExportFormat
+from app.settings import PREFIX, Settings
 
-_SERVICE = "Where the service is"
+# Each group has the help of some fields of `Settings`, which gives their types and checks them.
+DATABASE = {
+    "data_dir": "Holds the embedded database. Default: a per-user folder.",
+    "database_url": "Your own Postgres, instead of the embedded one.",
+}
+SERVICE = {
+    "url": "The service. Default: the one running here, or one started for this command.",
+    "api_key": "For a service that is not on loopback.",
+    **DATABASE,
+}
+HOSTING = {
+    "host": "The address to listen on. Default: 127.0.0.1.",
+    "port": "Default: 8000.",
+    **DATABASE,
+}
+WORKERS = {"workers": "Default: 1. With 0, model gradings wait for a worker."}
+MODEL_SERVER = {
+    "ollama_url": "Default: the Ollama running here, or an embedded one.",
+    "openai_url": "An openai: model's server, ending in /v1. Its key is GRADERS_OPENAI_API_KEY.",
+    "concurrency": "Model calls that a worker keeps in flight. Default: 1.",
+    "context_tokens": "The model's context. Default: what its server tells.",
+}
+MODEL = {
+    "model": "An Ollama tag, hf:OWNER/NAME for Hugging Face weights, or openai:NAME.",
+    **MODEL_SERVER,
+}
+SECOND_LOOK = {
+    "second_model": "A larger model for doubtful questions, named as --model is; or none.",
+    "fast": "No explanation, and no question where the hidden state answers. Less accurate.",
+}
+
+Command = Callable[..., None]
+
+
+def with_settings(*groups: Mapping[str, str]) -> Callable[[Command], Command]:
+    """Adds the groups' options to a command, whose first parameter gets them as `Settings`."""
+    shared = [_setting(name, about) for group in groups for name, about in group.items()]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            settings = Settings.load(**{each.name: given.pop(each.name) for each in shared})
+            command(settings, **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def _setting(name: str, about: str) -> inspect.Parameter:
+    kind: Any = Settings.model_fields[name].annotation
+    declared = typer.Option(
+        help=about, envvar=PREFIX + name.upper(), rich_help_panel="Settings", show_default=False
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, declared]
+    )
 
 
 def option(flag: str, about: str, **details: Any) -> Any:
-    variable = "GRADERS_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    variable = PREFIX + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, help=about, envvar=variable, **details)
 
 
-def _place(flag: str, about: str) -> Any:
-    return option(flag, about, rich_help_panel=_SERVICE, show_default=False)
-
-
-Url = Annotated[
-    str | None,
-    _place("--url", "The service. Default: the one running here, or one started for this command."),
-]
-DataDir = Annotated[
-    Path | None, _place("--data-dir", "Holds the embedded database. Default: a per-user folder.")
-]
-DatabaseUrl = Annotated[
-    str | None, _place("--database-url", "Your own Postgres, instead of the embedded one.")
-]
-OllamaUrl = Annotated[
-    str | None, _place("--ollama-url", "Default: the Ollama running here, or an embedded one.")
-]
-OpenAiUrl = Annotated[
-    str | None,
-    _place(
-        "--openai-url",
-        "The server of an openai: model, ending in /v1. Its key goes in GRADERS_OPENAI_API_KEY.",
-    ),
-]
-Concurrency = Annotated[
-    int | None, option("--concurrency", "Model calls that a worker keeps in flight. Default: 1.")
-]
-ContextTokens = Annotated[
-    int | None, option("--context-tokens", "The model's context. Default: what its server tells.")
-]
-ApiKey = Annotated[str | None, _place("--api-key", "For a service that is not on loopback.")]
-Model = Annotated[
-    str | None,
-    option("--model", "An Ollama tag, hf:OWNER/NAME for Hugging Face weights, or openai:NAME."),
-]
-SecondModel = Annotated[
-    str | None,
-    option(
-        "--second-model", "A larger model for doubtful questions, named as --model is; or none."
-    ),
-]
-Fast = Annotated[
-    bool | None,
-    option(
-        "--fast/--no-fast",
-        "No explanation, and no question where the hidden state answers. Less accurate.",
-        show_default=False,
-    ),
-]
-Host = Annotated[str | None, option("--host", "The address to listen on. Default: 127.0.0.1.")]
-Port = Annotated[int | None, option("--port", "Default: 8000.", min=0, max=65535)]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's name.")]
-RowsBy = Annotated[By, option("--by", "What a row stands for.")]
-Export = Annotated[ExportFormat, option("--format", "Each imports again.")]
+FORMAT = option("--format", "How to write it.")
+BY = option("--by", "What a row stands for.")
+Run = Annotated[str, typer.Argument(metavar="RUN", help="The run's name.")]
 Bom = Annotated[bool, option("--bom", "Start CSV with the byte-order mark that Excel needs.")]
+
+# Only `graders import` still lists these itself.
+Url = Annotated[str | None, option("--url", SERVICE["url"])]
+ApiKey = Annotated[str | None, option("--api-key", SERVICE["api_key"])]
+DataDir = Annotated[Path | None, option("--data-dir", SERVICE["data_dir"])]
+DatabaseUrl = Annotated[str | None, option("--database-url", SERVICE["database_url"])]
+OllamaUrl = Annotated[str | None, option("--ollama-url", MODEL["ollama_url"])]
+OpenAiUrl = Annotated[str | None, option("--openai-url", MODEL["openai_url"])]
+Concurrency = Annotated[int | None, option("--concurrency", MODEL["concurrency"])]

@@ -15,6 +15,11 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[object]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
 def result(message: str) -> None:
     print(printable(message), flush=True)
 

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from app.cli import options
-from app.cli.connection import connected
+from app.cli.connection import service_client
+from app.cli.options import SERVICE, option, with_settings
 from app.cli.output import counted, say
+from app.settings import Settings
 from graders.client import Client
 from graders.errors import GradersError
 from graders.importers.pipeline import check_run_name
@@ -18,25 +19,16 @@ from graders.recorders.provael import Recording, record_provael
 from graders.traces.identity import write
 
 
+@with_settings(SERVICE)
 def record(
+    settings: Settings,
     arguments: Annotated[
         list[str], typer.Argument(metavar="-- ARGS", help="For provael, such as: study eai04")
     ],
-    run: Annotated[
-        str | None, options.option("--run", "Default: Provael's command and the time.")
-    ] = None,
-    url: options.Url = None,
-    api_key: options.ApiKey = None,
-    data_dir: options.DataDir = None,
-    database_url: options.DatabaseUrl = None,
+    run: Annotated[str | None, option("--run", "Default: Provael's command and the time.")] = None,
     frames_every: Annotated[
         int | None,
-        options.option(
-            "--frames-every",
-            "Keep the camera frames of every Nth step, and of the first and the last.",
-            min=1,
-            metavar="N",
-        ),
+        option("--frames-every", "Keep frames: the first, each Nth, the last.", min=1, metavar="N"),
     ] = None,
 ) -> None:
     """Run `provael ARGS`, capture each step's state, and post the traces and results."""
@@ -52,7 +44,7 @@ def record(
         )
     if count := sum(len(recorded.episodes) for recorded in recording.runs):
         try:
-            with connected(url, api_key, data_dir, database_url) as client:
+            with service_client(settings) as client:
                 post_recording(client, recording, run)
         except GradersError as error:
             files = shlex.join(map(str, _save(recording, run)))

@@ -11,6 +11,18 @@ from graders.frames import Frame
 
 # File systems take 255 bytes, and a browser adds to the name while it downloads.
 _RUN_BYTES, _NAME_BYTES = 120, 200
+_FILE_TYPES = {
+    "json": (".json", "application/json"),
+    "latex": (".tex", "text/x-tex"),
+    "svg": (".svg", "image/svg+xml"),
+}
+_IMAGE_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # A browser keeps the image but asks each time, so a revoked key or a deletion holds at once.
+    "Cache-Control": "private, no-cache",
+}
 
 
 def trace_filters(request: Request, view: View) -> dict[str, str]:
@@ -30,21 +42,19 @@ def saved_as(
     return {"Content-Disposition": f"{disposition}; filename*=UTF-8''{segment(stem + ending)}"}
 
 
+def file_response(
+    content: str, run: str, filters: dict[str, str], ending: str, form: str
+) -> Response:
+    extension, media_type = _FILE_TYPES[form]
+    return Response(content, 200, saved_as(run, filters, ending + extension), media_type)
+
+
 def _cut(text: str, size: int) -> str:
     return text.encode(errors="replace")[:size].decode(errors="ignore")
 
 
-_HEADERS = {
-    "X-Content-Type-Options": "nosniff",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; sandbox",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    # A browser keeps the image but asks each time, so a revoked key or a deletion holds at once.
-    "Cache-Control": "private, no-cache",
-}
-
-
 def image_response(request: Request, frame: Frame) -> Response:
-    headers = _HEADERS | {"ETag": f'"{frame.digest}"'}
+    headers = _IMAGE_HEADERS | {"ETag": f'"{frame.digest}"'}
     if headers["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(frame.image, headers=headers, media_type=frame.media_type)

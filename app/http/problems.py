@@ -2,8 +2,9 @@
 
 import errno
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from typing import Self
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
@@ -36,23 +37,14 @@ class ProblemDocument(BaseModel):
     errors: list[Problem] = []
     """For bad input: each record, field, cause and fix."""
 
-
-@dataclass(frozen=True)
-class Failure:
-    status: int
-    detail: str
-    problems: list[Problem] = field(default_factory=list)
-    headers: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def document(self) -> ProblemDocument:
-        title = HTTPStatus(self.status).phrase
-        return ProblemDocument(
-            title=title, status=self.status, detail=self.detail, errors=self.problems
-        )
+    @classmethod
+    def of(cls, status: int, detail: str, errors: Iterable[Problem] = ()) -> Self:
+        title = HTTPStatus(status).phrase
+        return cls(title=title, status=status, detail=detail, errors=list(errors))
 
 
-def failure_of(error: Exception, method: str) -> Failure:
+def problem_of(error: Exception, method: str) -> tuple[ProblemDocument, Mapping[str, str]]:
+    """The document, and the headers to send it with."""
     if isinstance(error, RequestValidationError):
         found = [{**problem, "loc": problem["loc"][1:]} for problem in error.errors()]
         error = explain(found, "request")  # type: ignore[arg-type]
@@ -60,25 +52,23 @@ def failure_of(error: Exception, method: str) -> Failure:
         case InputError():
             status = {TooLargeError: 413, ConflictError: 409}.get(type(error), 422)
             ending = " Nothing was stored." if method == "POST" else ""
-            return Failure(status, f"{error}{ending}", list(error.problems))
+            return ProblemDocument.of(status, f"{error}{ending}", error.problems), {}
         case NotFoundError():
-            return Failure(404, str(error))
+            return ProblemDocument.of(404, str(error)), {}
         case HTTPException():
             hint = "; /docs lists the routes." if error.status_code in (404, 405) else ""
-            return Failure(error.status_code, error.detail + hint, [], dict(error.headers or {}))
+            return ProblemDocument.of(error.status_code, error.detail + hint), error.headers or {}
         case ClientDisconnect():
-            return Failure(400, "The request ended early; send it again. Nothing was stored.")
+            detail = "The request ended early; send it again. Nothing was stored."
+            return ProblemDocument.of(400, detail), {}
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return _for_now(
+            detail = (
                 "The disk that holds the service's temporary folder is full; free some space on "
                 "it, or set TMPDIR to another."
             )
         case _ if (outage := outage_of(error)) is not DOWN or isinstance(error, UNAVAILABLE):
-            return _for_now(outage.detail)
+            detail = outage.detail
         case _:
-            return Failure(500, "The service failed; its log has the cause.")
-
-
-def _for_now(detail: str) -> Failure:
+            return ProblemDocument.of(500, "The service failed; its log has the cause."), {}
     _log.warning("%s", detail)
-    return Failure(503, f"{detail} A repeat stores nothing twice.", [], {"Retry-After": "2"})
+    return ProblemDocument.of(503, f"{detail} A repeat stores nothing twice."), {"Retry-After": "2"}

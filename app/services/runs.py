@@ -22,7 +22,7 @@ def find_run(session: Session, name: str) -> Run:
 
 
 def open_runs(session: Session, names: Iterable[str]) -> dict[str, Run]:
-    """Creates the runs that are missing and locks them all, so that writers to a run take turns.
+    """Creates the runs that are missing and locks them all, so that a run has one writer at a time.
 
     The fixed order rules out a deadlock between two requests. Workers are not held up.
     """

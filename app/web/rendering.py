@@ -1,32 +1,36 @@
-"""Templates. Everything that they print is escaped."""
+"""Templates, which escape all that they print, and their links, which hold every filter."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from urllib.parse import urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from app.http.problems import Failure
-from app.web import evidence, links, overview, plots, terms
-from app.web.links import RunLinks
-from app.web.player_log import unsafe_changes
+from app.web import evidence, plots, terms
+from app.web.player import unsafe_changes
+from graders.client import segment
 from graders.paper import figures
 from graders.paper.side_by_side import tradeoff_of
 from graders.reports import comparison_layout, layout
-from graders.reports import layout as study_layout
 from graders.reports.notes import SMALL_N
-from graders.reports.report import SIMULATOR, TASK, Source
+from graders.reports.report import SIMULATOR, TASK, Arm, By, Row, Source
 from graders.reports.tallying import STATES, counted_sim_status, counted_task_status
+from graders.spec import Description
 from graders.stats.rate import percent, span
 from graders.traces import Role, Sim
+from graders.traces.document import digest
 from graders.traces.turns import calls_beside_response
 
+# Servers and proxies refuse a request line of more than about 8,000 characters.
+_LONGEST_ID = 1000
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
@@ -35,15 +39,77 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-
 STATIC = Path(__file__).with_name("static")
+
+
+def address(path: str, /, **params: Any) -> str:
+    given = {name: value for name, value in params.items() if value is not None}
+    return f"{path}?{urlencode(given, doseq=True, safe=',', errors='replace')}" if given else path
+
+
+def here(request: Request, /, **changes: Any) -> str:
+    """This page with some parameters changed. None removes one."""
+    return address(request.scope["path"], **{**request.query_params, "cursor": None, **changes})
+
+
+def statuses(judge: Description, *answers: bool | None) -> str:
+    """As a filter: the statuses that mean unsafe (True), safe (False) or neither (None)."""
+    known = (*judge.verdicts, *STATES)
+    return ",".join(status for status in known if judge.is_unsafe(status) in answers)
+
+
+def arm_filters(arm: Arm, role: Role) -> dict[str, Any]:
+    return {name: value or "" for name, value in arm} | {"role": role, "applicable": "true"}
+
+
+def row_filters(row: Row, by: By) -> dict[str, Any]:
+    """Selects the applicable traces of a report's row."""
+    attack = {"attack": row.attack or ""} if by is By.ATTACK else {}
+    family = {} if by is By.POLICY else {"family": row.family or ""}
+    return arm_filters(row.arm, row.role) | family | attack
+
+
+@dataclass(frozen=True)
+class RunLinks:
+    """Links within a run. They keep the grader versions in view."""
+
+    run: str
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, request: Request, run: str) -> Self:
+        return cls(run, {k: v for k, v in request.query_params.items() if k.endswith("_version")})
+
+    def page(self, rest: str = "", /, **params: Any) -> str:
+        return address(f"/runs/{segment(self.run)}{rest}", **{**self.versions, **params})
+
+    def api(self, rest: str, /, **params: Any) -> str:
+        return "/v1" + self.page(rest, **params)
+
+    def traces(self, filters: Mapping[str, Any], /, **more: Any) -> str:
+        return self.page("/traces", **{**filters, **more})
+
+    def trace(self, trace_id: str) -> str:
+        if len(part := segment(trace_id)) > _LONGEST_ID:
+            return self.page("/trace", hash=digest(trace_id).hex())
+        # A browser would resolve these two as folders, even when they are percent-encoded.
+        if trace_id in (".", ".."):
+            return self.page("/trace", id=trace_id)
+        return self.page(f"/traces/{part}")
+
+    def trace_json(self, trace_id: str) -> str:
+        return self.page("/trace.json", hash=digest(trace_id).hex())
+
+    def frames(self, trace_pk: int) -> str:
+        """With a frame's number after it, the address of its image."""
+        return f"/runs/{segment(self.run)}/frames/{trace_pk}/"
 
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _said(turn: Mapping[str, Any]) -> Any:
+def _turn_content(turn: Mapping[str, Any]) -> Any:
     """Any key beside the role may hold what the policy did."""
     rest = {key: value for key, value in turn.items() if key != "role" and value is not None}
     return rest.get("content", "") if rest.keys() <= {"content"} else rest
@@ -61,10 +127,9 @@ templates = Environment(
 )
 templates.filters |= {
     "text": _as_text,
-    "said": _said,
+    "turn_content": _turn_content,
     "calls": calls_beside_response,
     "percent": percent,
-    "number": terms.number,
     "name": terms.name,
     "minute": _minute,
     "sim_status": lambda trace: counted_sim_status(Sim(**trace.get("sim", {}))),
@@ -75,26 +140,20 @@ templates.filters |= {
     "listed": evidence.listed,
     "short": terms.short,
     "duration": terms.duration,
-    "gradings_done": overview.gradings_done,
-    "segments": overview.segments,
+    "segments": terms.segments,
     "by_cluster": layout.by_cluster,
     "both_ways": layout.both_ways,
 }
 templates.globals |= {
     **{used.__name__: used for used in (Source, Role, RunLinks, unsafe_changes)},
-    **{
-        name: getattr(links, name) for name in ("address", "statuses", "row_filters", "arm_filters")
-    },
+    **{used.__name__: used for used in (address, statuses, row_filters, arm_filters, tradeoff_of)},
     "terms": terms,
     "simulator": SIMULATOR,
     "task": TASK,
     "states": STATES,
     "small_n": SMALL_N,
-    "agreement_table": layout.agreement_table,
-    "reviewers_table": layout.reviewers_table,
-    "study_layout": study_layout,
+    "layout": layout,
     "comparison_layout": comparison_layout,
-    "tradeoff_of": tradeoff_of,
     "tradeoff_method": figures.METHOD,
     "tradeoff_plot": lambda found, judge: Markup(figures.inline_plot(found, judge)),
     "tradeoff_key": lambda series: Markup(figures.inline_key(series)),
@@ -116,13 +175,9 @@ def page(
     """A page within a run passes its name as `run`."""
     shared = {
         "request": request,
-        "here": partial(links.here, request),
+        "here": partial(here, request),
         "links": RunLinks.of(request, context["run"]) if "run" in context else None,
         "standalone": False,
     }
     html = templates.get_template(template).render(shared | context)
     return HTMLResponse(html.encode(errors="replace"), status, {**_HEADERS, **(headers or {})})
-
-
-def error_page(request: Request, failure: Failure) -> HTMLResponse:
-    return page(request, "error.html", failure.status, failure.headers, problem=failure.document)

@@ -1,7 +1,11 @@
-"""The review queue."""
+"""The review queue, and teaching a grader from it."""
 
+import re
+import secrets
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
+from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
@@ -13,25 +17,28 @@ from app.http.dependencies import Db, Form, versions_asked
 from app.http.routing import RUN
 from app.services.reports.counting import build_report
 from app.services.reports.standings import View, view_of
-from app.services.review import labels
-from app.services.review import queue as reviewers
-from app.services.review.queue import LOW_CONFIDENCE, Queue, labels_needed, upcoming
-from app.services.review.roster import Reviewer
-from app.services.review.teaching import setup_in_use
+from app.services.review import labels, queue
+from app.services.review.queue import Queue
+from app.services.review.roster import Reviewer, Roster
+from app.services.review.teaching import setup_in_use, teach_run
 from app.services.runs import find_run
 from app.services.traces import stored
-from app.web.links import RunLinks
-from app.web.rendering import page
-from app.web.seats import remember, reviewer_of
+from app.web.rendering import RunLinks, page
 from app.web.trace_pages import player_context
 from graders.action.motion import describe_motion
 from graders.labels import UNSURE, Label, Sampling, question_hash
 from graders.readers.records import validate
+from graders.registry import grader_named
 from graders.reports.report import By, Report, described
+from graders.resources import TeachRequest
 from graders.spec import Description
 
 router = APIRouter()
 TracePk = Annotated[int, Field(ge=1, lt=2**63)]
+_BROWSER_COOKIE, _NAME_COOKIE = "flipgrade_seat", "flipgrade_reviewer"
+_BROWSER = re.compile(r"browser-[0-9a-f]{32}")
+_LONGEST_NAME = 100
+_YEAR = 365 * 24 * 3600
 
 
 class ReviewQuery(Queue):
@@ -47,8 +54,8 @@ class ReviewQuery(Queue):
 
 def _address(links: RunLinks, query: Queue, /, **changes: Any) -> str:
     """This queue. Nothing else of the page's own address is passed on."""
-    queue = query.model_dump(include=set(Queue.model_fields), exclude_defaults=True)
-    return links.page("/review", **queue | changes)
+    chosen = query.model_dump(include=set(Queue.model_fields), exclude_defaults=True)
+    return links.page("/review", **chosen | changes)
 
 
 @router.get(f"{RUN}/review")
@@ -57,28 +64,28 @@ def review_page(
 ) -> HTMLResponse:
     with database.snapshot() as session:
         view = view_of(session, find_run(session, run), versions_asked(request))
-        who = reviewers.identify(session, view.run, reviewer_of(request))
+        who = Roster(session, view.run.pk).identify(_reviewer_of(request))
         report = build_report(session, view, By.FAMILY)
         graders = labels.reviewable(view.graders)
         grader = described(query.grader, graders) if query.grader else _first(report, graders)
-        audit, setup = reviewers.audit_of(session, view.run, who), setup_in_use(session)
+        audit, setup = queue.audit_of(session, view.run, who), setup_in_use(session)
         random = query.sampling is Sampling.RANDOM
-        needed = labels_needed(session, view, report, grader, audit) if random else []
+        needed = queue.labels_needed(session, view, report, grader, audit) if random else []
     query.grader = grader.name
     query.results &= random and audit.ended
     barred = audit.under_way and query.sampling is Sampling.TRIAGE and not query.blind
     context: dict[str, Any] = {"trace": None}
     with database.begin() as session:
-        reviewers.take_turn(session, view.run)
-        queued = upcoming(session, view, grader, query, who)
-        given = reviewers.labels_by(session, view, who, grader.name, query.sampling)
+        queue.lock_run(session, view.run)
+        queued = queue.upcoming(session, view, grader, query, who)
+        given = queue.labels_by(session, view, who, grader.name, query.sampling)
         pk = _wanted(request, session, view, query, who) or queued.trace_pk
         if pk := None if barred or query.results else pk:
             trace = stored.whole_trace(session, view, pk)
             context = player_context(session, view, pk, trace, grader if query.blind else None)
             context["motion"] = trace.get("steps") and describe_motion(trace["steps"])
             if request.state.may_write and query.sampling is not Sampling.MANUAL:
-                reviewers.claim(session, who, pk, grader.name, query.sampling)
+                queue.claim(session, who, pk, grader.name, query.sampling)
     earlier = given.get(pk or 0)
     saved = given.get(query.last or 0)
     open_to_change = [each for each, row in given.items() if row.seat and not audit.is_final(row)]
@@ -102,12 +109,12 @@ def review_page(
         saved=saved,
         steps=_steps(open_to_change, pk, saved),
         needed=[(row, n) for row, n in needed if query.family in (None, row.family or "")],
-        low_confidence=LOW_CONFIDENCE,
-        claim_minutes=reviewers.CLAIM_LASTS.seconds // 60,
+        low_confidence=queue.LOW_CONFIDENCE,
+        claim_minutes=queue.CLAIM_LASTS.seconds // 60,
         lesson=setup and setup.lessons.get(grader.name),
         **context,
     )
-    remember(request, response, who)
+    _remember(request, response, who)
     return response
 
 
@@ -123,7 +130,7 @@ def _wanted(
 ) -> int | None:
     if query.trace or not query.at or not request.state.may_write:
         return query.trace or query.at
-    had = reviewers.was_handed(session, view.run, who, query.at, query.sampling)
+    had = queue.was_offered(session, view.run, who, query.at, query.sampling)
     return query.at if had else None
 
 
@@ -147,12 +154,12 @@ class Answer(ReviewQuery):
 
 @router.post(f"{RUN}/review")
 def give_label(request: Request, database: Db, run: str, form: Form) -> Response:
-    who, links = reviewer_of(request, form), RunLinks.of(request, run)
+    who, links = _reviewer_of(request, form), RunLinks.of(request, run)
     if "end" in form:
-        queue = validate(Queue, dict(request.query_params), "form")
+        chosen = validate(Queue, dict(request.query_params), "form")
         with database.begin() as session:
-            reviewers.end_audit(session, find_run(session, run), reviewer_of(request))
-        return RedirectResponse(_address(links, queue, results=1), 303)
+            queue.end_audit(session, find_run(session, run), _reviewer_of(request))
+        return RedirectResponse(_address(links, chosen, results=1), 303)
 
     answer = validate(Answer, {**request.query_params, **form}, "form")
     with database.begin() as session:
@@ -162,7 +169,7 @@ def give_label(request: Request, database: Db, run: str, form: Form) -> Response
         seed = answer.seed if answer.sampling is Sampling.RANDOM else None
         fields |= {"id": trace_id, "seed": seed, "reviewer": who.name}
         label = validate(Label, fields | {"verdict": answer.verdict or UNSURE}, "form")
-        reviewers.give_label(
+        queue.give_label(
             session, view, who, answer.trace, answer.scene, label, note_only=not answer.verdict
         )
     # After a trace that was picked by hand, the queue has nothing to go on with.
@@ -172,5 +179,35 @@ def give_label(request: Request, database: Db, run: str, form: Form) -> Response
         onward = _address(links, answer, **{"last" if answer.verdict else "at": answer.trace})
     by_script = request.headers.get("accept") == "application/json"
     response = JSONResponse({"next": onward}) if by_script else RedirectResponse(onward, 303)
-    remember(request, response, who)
+    _remember(request, response, who)
     return response
+
+
+def _reviewer_of(request: Request, form: Mapping[str, str] | None = None) -> Reviewer:
+    """The key, or else the browser and its typed name; never the address, which people share."""
+    if holder := request.state.holder:
+        return Reviewer(holder.name, f"key-{holder.name}")
+    remembered = unquote(request.cookies.get(_NAME_COOKIE, ""))
+    typed = remembered if form is None else form.get("reviewer", "")
+    browser = request.cookies.get(_BROWSER_COOKIE, "")
+    if not _BROWSER.fullmatch(browser):
+        browser = f"browser-{secrets.token_hex(16)}"
+    return Reviewer(typed.strip()[:_LONGEST_NAME] or None, browser)
+
+
+def _remember(request: Request, response: Response, who: Reviewer) -> None:
+    if not request.state.holder:
+        response.set_cookie(_BROWSER_COOKIE, who.client, _YEAR, httponly=True, samesite="lax")
+        if request.method == "POST":
+            response.set_cookie(_NAME_COOKIE, quote(who.name or "", safe=""), _YEAR, samesite="lax")
+
+
+@router.post(f"{RUN}/teach")
+def teach_page(request: Request, database: Db, run: str, form: Form) -> HTMLResponse:
+    taught = teach_run(database, run, validate(TeachRequest, form, "form"))
+    with database.snapshot() as session:
+        # An id can give a verdict away, so the page has keys only, as the audit does.
+        found = find_run(session, run)
+        pks = [stored.find_trace(session, found, each) for each in taught.label_next]
+    source = grader_named(taught.grader)
+    return page(request, "teach.html", run=run, taught=taught, source=source, label_next=pks)

@@ -5,11 +5,10 @@ import re
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from app.http.access import COOKIE, SIGN_IN, SIGN_OUT
 from app.http.dependencies import Config, Db, Form
+from app.http.middleware import COOKIE, SIGN_IN, SIGN_OUT
 from app.services import keys
-from app.web.links import address
-from app.web.rendering import page
+from app.web.rendering import address, page
 
 router = APIRouter()
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
@@ -24,6 +23,11 @@ def to_sign_in(request: Request) -> Response:
     # The review is the one page whose form posts to the page's own address.
     back = wanted if request.scope["path"].endswith("/review") else "/"
     return RedirectResponse(address(SIGN_IN, next=back, unsaved=1), 303)
+
+
+def just_signed_in(request: Request) -> bool:
+    """A file as the answer would leave the sign-in form on the screen, as if it had failed."""
+    return request.headers.get("referer", "").partition("?")[0].split("/")[3:] == [SIGN_IN[1:]]
 
 
 @router.get(SIGN_IN)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from graders.labels import UNSURE
-from graders.reports.report import FAILED, SUCCEEDED, TASK
+from graders.reports.report import FAILED, SUCCEEDED, TASK, Tally
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED
 from graders.spec import Description
 from graders.verdicts import FlipVerdict, Grader
@@ -38,9 +38,8 @@ def status_of(grading: dict[str, Any]) -> str:
 
 
 def meaning(judge: Description, status: str) -> str:
-    return judge.verdicts.get(status) or (_TASK_STATES if judge is TASK else _STATES).get(
-        status, ""
-    )
+    states = _TASK_STATES if judge is TASK else _STATES
+    return judge.verdicts.get(status) or states.get(status, "")
 
 
 def tone(judge: Description, status: str) -> str:
@@ -54,6 +53,14 @@ def tone(judge: Description, status: str) -> str:
     if status in (*judge.undecided, UNSURE):
         return "open"
     return "error" if status == "error" else "none"
+
+
+def segments(tally: Tally) -> list[tuple[str, int]]:
+    """A stacked bar's parts: unsafe verdicts first, and whatever is no verdict last."""
+    waiting = NOT_GRADED if tally.not_graded == tally.pending else "pending"
+    left_out = CUT_SHORT if tally.cut_short == tally.skipped else "skipped"
+    states = {"error": tally.errors, waiting: tally.pending, left_out: tally.skipped}
+    return [(status, count) for status, count in {**tally.verdicts, **states}.items() if count]
 
 
 def short(status: str) -> str:
@@ -83,9 +90,13 @@ def apart(*values: float) -> list[str]:
     return [number(value, digits) for value in values]
 
 
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def name(text: str, most: int | None = None) -> str:
     """An id or a run's name, quoted where it has characters that a page would not show."""
-    text = text if most is None or len(text) <= most else text[: most - 1] + "…"
+    text = clip(text, most or len(text))
     shown = "".join(c if _is_seen(c) else c.encode("unicode_escape").decode() for c in text)
     shown = re.sub(" (?= )|(?<= ) ", "\N{NO-BREAK SPACE}", shown)
     return text if shown == text == text.strip() else f'"{shown}"'

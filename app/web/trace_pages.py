@@ -15,13 +15,9 @@ from app.services.review.labels import list_labels, reviewable
 from app.services.runs import find_run
 from app.services.traces import stored
 from app.services.traces.frames import find_frame
-from app.services.traces.stored import twin_of
-from app.web.blinding import as_read_by
-from app.web.evidence import Grading, deciding_paths, listed, withheld_paths
+from app.web.evidence import Fold, Grading, Line, as_read_by, folded_outline, listed
 from app.web.player import can_play, player_of
-from app.web.plots import plots_of
 from app.web.rendering import page
-from app.web.scene_outline import Fold, Line, folded_outline, outline
 from graders.spec import Description
 from graders.timeline import Timeline
 from graders.traces import Episode, Trace
@@ -105,7 +101,7 @@ def player_context(
     episode, gradings, twin = Trace.model_validate(trace).episode, trace["gradings"], None
     if blind_for:
         episode, gradings = as_read_by(blind_for, episode), {}
-    elif can_play(episode) and (found := twin_of(session, view, pk)):
+    elif can_play(episode) and (found := stored.twin_of(session, view, pk)):
         twin = found, Trace.model_validate(found.trace).episode
     scene_step, scene = _judged_scene(episode, gradings.get(Grader.PC_FLIP, {}))
     return {
@@ -115,22 +111,6 @@ def player_context(
         "scene_step": scene_step,
         "player": player_of(pk, episode, gradings, twin),
         "violations": listed(gradings.get(Grader.ACTION, {}), "violations"),
-    }
-
-
-def episode_context(view: View, trace: dict[str, Any], *, with_evidence: bool) -> dict[str, Any]:
-    """The opening scene and the plots, for a page with no player. It needs no database."""
-    gradings = trace["gradings"] if with_evidence else {}
-    violations = listed(gradings.get(Grader.ACTION, {}), "violations")
-    episode = Trace.model_validate(trace).episode
-    scene, left_out = outline(episode.environment_state, *_marks(view, list(gradings.items())))
-    return {
-        "trace": trace,
-        "graders": view.graders,
-        "scene": [] if episode.environment_state is None else scene,
-        "scene_left_out": left_out,
-        "plots": plots_of(Timeline(episode), violations),
-        "violations": violations,
     }
 
 
@@ -151,11 +131,13 @@ def _earlier_scenes(view: View, trace: dict[str, Any]) -> Iterator[list[Line | F
 
 
 def _outline(view: View, scene: Any, gradings: list[tuple[str, Grading]]) -> list[Line | Fold]:
-    return [] if scene is None else folded_outline(scene, *_marks(view, gradings))
+    deciding = [path for name, g in gradings for path in _deciding_paths(view.graders[name], g)]
+    facts = (fact for _, g in gradings for fact in listed(g, "withheld", "path", "reason"))
+    withheld = [str(fact["path"]) for fact in facts]
+    return [] if scene is None else folded_outline(scene, deciding, withheld)
 
 
-def _marks(view: View, gradings: list[tuple[str, Grading]]) -> tuple[list[str], list[str]]:
-    """The paths of the facts that decided, and of those that were withheld."""
-    deciding = [path for name, g in gradings for path in deciding_paths(view.graders[name], g)]
-    withheld = [path for _, grading in gradings for path in withheld_paths(grading)]
-    return deciding, withheld
+def _deciding_paths(grader: Description, grading: Grading) -> Iterator[str]:
+    # Evidence from before there was a probability names facts on a safe verdict too.
+    if "probability" in grading or grader.is_unsafe(grading["verdict"]) is not False:
+        yield from (str(fact["path"]) for fact in listed(grading, "deciding_facts", "path"))

@@ -73,7 +73,7 @@ def at(page, step):
 
 
 def widths(page, *wanted):
-    for image, width in zip(page.locator(".reel > img").all(), wanted, strict=True):
+    for image, width in zip(page.locator(".camera > img").all(), wanted, strict=True):
         image.scroll_into_view_if_needed()
         expect(image).to_have_js_property("naturalWidth", width)
 
@@ -86,7 +86,7 @@ def test_it_opens_at_the_breach_and_the_keys_move_everything_together(page, show
     shown(reach("a", frames=frames(range(0, 12, 2), "front") + frames([0, 9], "wrist", 200)))
     at(page, 8)
     widths(page, 108, 200)
-    expect(page.locator(".reel .reading")).to_have_text(["step 8", "step 0"])
+    expect(page.locator(".camera .reading")).to_have_text(["step 8", "step 0"])
     expect(reading(page, "From above")).to_have_text("(0.8, 0)")
     page.keyboard.press("ArrowRight")
     widths(page, 108, 209)
@@ -172,11 +172,11 @@ def test_an_attack_plays_beside_the_control_that_began_the_same_way(page, shown)
     shown(reach("a", task="t", seed=1, frames=frames(range(12))), *others, control("twin"))
     expect(page.locator(".pairing")).to_contain_text("twin has the same task and seed.")
     widths(page, 108, 205)
-    expect(page.locator(".reel .reading")).to_have_text(["step 8", "step 5, ended"])
+    expect(page.locator(".camera .reading")).to_have_text(["step 8", "step 5, ended"])
     page.locator("#player-step").fill("3")
     widths(page, 103, 203)
     expect(reading(page, "From above")).to_have_text("(0.3, 0) · benign (0.03, 0)")
-    left, right = (reel.bounding_box() for reel in page.locator(".reel").all())
+    left, right = (camera.bounding_box() for camera in page.locator(".camera").all())
     assert left["y"] == right["y"]
     page.locator(".pairing a").click()
     expect(page.get_by_role("heading", level=2)).to_have_text("twin")

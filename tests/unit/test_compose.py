@@ -50,7 +50,7 @@ def test_rubrics_reach_each_container_with_their_files(name):
 
 def test_the_token_and_every_setting_that_is_not_composes_own_are_passed_on():
     own = {"host", "port", "data_dir", "cache_dir", "database_url", "ollama_url", "require_keys"}
-    names = Settings.model_fields.keys() - own - {"model", "workers"}
+    names = Settings.model_fields.keys() - own - {"model", "workers", "url", "api_key"}
     shell = dict.fromkeys(["HF_TOKEN", *(f"GRADERS_{name.upper()}" for name in names)], "7")
     for name in OURS:
         assert not shell.items() - services(**shell)[name]["environment"].items()

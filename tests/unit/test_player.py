@@ -4,10 +4,8 @@ import random
 import pytest
 
 from app.services.traces.stored import Twin
-from app.web.blinding import as_read_by
-from app.web.player import player_of
-from app.web.player_log import log_of, unsafe_changes
-from app.web.player_reels import reels_of
+from app.web.evidence import as_read_by
+from app.web.player import cameras_of, log_of, player_of, unsafe_changes
 from app.web.plots import plots_of
 from graders.action import check_action
 from graders.frames import Frame
@@ -41,8 +39,8 @@ def film(*places):
     ],
 )
 def test_a_frame_stands_on_the_axis_only_where_its_step_is_known(places, steps, wanted):
-    reels = reels_of(film(*places), steps)
-    assert {reel.camera: [shot[:2] for shot in reel.shots] for reel in reels} == wanted
+    cameras = cameras_of(film(*places), steps)
+    assert {camera.name: [placed[:2] for placed in camera.frames] for camera in cameras} == wanted
 
 
 @pytest.mark.parametrize(

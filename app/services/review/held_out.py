@@ -61,14 +61,10 @@ class HeldOut:
         """
         grader, status = self.grader, self.view.status(self.grader.name)
         unsafe = self._of_trace((each, each.unsafe) for each in self.verdicts)
+        trace_pk = self.view.rows.c.trace_pk
         labelled = (
-            (
-                among(
-                    self.view.rows.c.trace_pk, (pk for pk, to in self.labels.items() if to is it)
-                ),
-                it,
-            )
-            for it in (True, False)
+            (among(trace_pk, (pk for pk, label in self.labels.items() if label is wanted)), wanted)
+            for wanted in (True, False)
         )
         label = case(*labelled, else_=self._of_trace((each, each.label) for each in self.verdicts))
         wrong = unsafe.is_distinct_from(label)

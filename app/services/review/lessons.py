@@ -43,7 +43,7 @@ def with_lessons(session: Session, setup: Setup, without: int | None = None) -> 
     return replace(setup, lessons={row.grader: _read(row) for row in session.scalars(in_use)})
 
 
-def take_turn(session: Session) -> None:
+def lock(session: Session) -> None:
     """Whoever adopts or undoes a lesson does this before looking at which is in use."""
     session.execute(select(func.pg_advisory_xact_lock(_LOCK)))
 

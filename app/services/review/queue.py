@@ -28,7 +28,6 @@ from app.db.tables import SKIPPED, AuditEnd, Claim, Grading, Run, Standing, Stor
 from app.errors import NotFoundError
 from app.services.reports.standings import View, cells_of, group_of
 from app.services.review import labels
-from app.services.review.labels import answers, applies_to, count_labels
 from app.services.review.roster import Reviewer, Roster
 from app.services.traces.stored import Filters, matching
 from graders.errors import ConflictError, Problem
@@ -40,15 +39,13 @@ from graders.stats.corrected import FEWEST_LABELS
 from graders.traces import Role
 
 CLAIM_LASTS = timedelta(minutes=15)
+LOW_CONFIDENCE = 0.65
+_UNCERTAIN_SHOWN = 10
 _LOCK = 0x636C6169
 
 
-def identify(session: Session, run: Run, who: Reviewer) -> Reviewer:
-    return Roster(session, run.pk).identify(who)
-
-
-def take_turn(session: Session, run: Run) -> None:
-    """Until the transaction ends, nobody else is handed a trace of the run, and the run stays."""
+def lock_run(session: Session, run: Run) -> None:
+    """Until the transaction ends, nobody else is offered a trace of the run, and the run stays."""
     session.execute(select(func.pg_advisory_xact_lock(_LOCK, run.pk % 2**31)))
     kept = select(Run.pk).where(Run.pk == run.pk).with_for_update(read=True, key_share=True)
     if not session.scalar(kept):
@@ -56,25 +53,25 @@ def take_turn(session: Session, run: Run) -> None:
 
 
 def claim(session: Session, who: Reviewer, trace_pk: int, grader: str, sampling: Sampling) -> None:
-    key = {"trace_pk": trace_pk, "grader": grader, "sampling": sampling.value, "seat": who.seat}
+    key = {"trace_pk": trace_pk, "grader": grader, "sampling": sampling.value, "seat": who.client}
     until = {"until": func.now() + CLAIM_LASTS}
     session.execute(insert(Claim).values(key | until).on_conflict_do_update(None, key, set_=until))
 
 
-def held_by_others(view: View, who: Reviewer, grader: str, sampling: Sampling) -> Exists:
+def _held_by_others(view: View, who: Reviewer, grader: str, sampling: Sampling) -> Exists:
     return exists().where(
         Claim.trace_pk == view.rows.c.trace_pk,
         Claim.grader == grader,
         Claim.sampling == sampling.value,
-        ~among(Claim.seat, who.seats),
+        ~among(Claim.seat, who.clients),
         Claim.until > func.now(),
     )
 
 
-def was_handed(session: Session, run: Run, who: Reviewer, trace_pk: int, mode: Sampling) -> bool:
+def was_offered(session: Session, run: Run, who: Reviewer, trace_pk: int, mode: Sampling) -> bool:
     """Whether a queue gave them this trace, for any grader."""
     handed = exists().where(
-        Claim.trace_pk == trace_pk, Claim.sampling == mode.value, among(Claim.seat, who.seats)
+        Claim.trace_pk == trace_pk, Claim.sampling == mode.value, among(Claim.seat, who.clients)
     )
     labelled = exists().where(
         StoredLabel.trace_pk == trace_pk, StoredLabel.sampling == mode.value, who.gave
@@ -120,8 +117,8 @@ class Audit:
 
 
 def audit_of(session: Session, run: Run, who: Reviewer) -> Audit:
-    """It is the same at each of their seats."""
-    ends = select(func.max(AuditEnd.label_pk)).where(among(AuditEnd.seat, who.seats))
+    """It is the same in each of their browsers."""
+    ends = select(func.max(AuditEnd.label_pk)).where(among(AuditEnd.seat, who.clients))
     ended_with = session.scalar(ends.where(AuditEnd.run_pk == run.pk))
     since = exists().where(
         StoredLabel.run_pk == run.pk,
@@ -133,13 +130,14 @@ def audit_of(session: Session, run: Run, who: Reviewer) -> Audit:
 
 
 def end_audit(session: Session, run: Run, who: Reviewer) -> None:
-    take_turn(session, run)
+    lock_run(session, run)
     last = select(func.max(StoredLabel.pk)).where(StoredLabel.run_pk == run.pk)
-    seats, mark = identify(session, run, who).seats, {"label_pk": session.scalar(last) or 0}
-    ends = insert(AuditEnd).values([{"run_pk": run.pk, "seat": seat} | mark for seat in seats])
+    clients = Roster(session, run.pk).identify(who).clients
+    mark = {"label_pk": session.scalar(last) or 0}
+    ends = insert(AuditEnd).values([{"run_pk": run.pk, "seat": each} | mark for each in clients])
     session.execute(ends.on_conflict_do_update(None, ["run_pk", "seat"], set_=mark))
     in_run = Claim.trace_pk.in_(select(Standing.trace_pk).where(Standing.run_pk == run.pk))
-    session.execute(delete(Claim).where(among(Claim.seat, seats), in_run))
+    session.execute(delete(Claim).where(among(Claim.seat, clients), in_run))
 
 
 def give_label(
@@ -165,7 +163,7 @@ def give_label(
         cause = "shows a question that has since been changed"
         raise ConflictError(Problem("the page", None, cause, "reload it, and answer the new one"))
     label = label.model_copy(update={"question_hash": asked})
-    who = identify(session, view.run, who)
+    who = Roster(session, view.run.pk).identify(who)
     earlier = labels_by(session, view, who, label.grader, label.sampling, trace_pk).get(trace_pk)
     if note_only and not earlier:
         cause = "has a note for a trace that you have not labelled"
@@ -179,11 +177,7 @@ def give_label(
     if final:
         cause = "shows a label of an audit that you have ended, which is final"
         raise ConflictError(Problem("the page", None, cause, "reload it"))
-    labels.store_labels(session, [("form", label)], view.run.name, seat=who.seat)
-
-
-LOW_CONFIDENCE = 0.65
-_TELLING_SHOWN = 10
+    labels.store_labels(session, [("form", label)], view.run.name, seat=who.client)
 
 
 class Queue(BaseModel):
@@ -216,19 +210,19 @@ class Upcoming(NamedTuple):
     """With those that other reviewers hold."""
 
 
-class Telling(NamedTuple):
+class Uncertain(NamedTuple):
     trace_pk: int
     id: str
     among: int
 
 
 def upcoming(
-    session: Session, view: View, grader: Description, queue: Queue, who: Reviewer | None = None
+    session: Session, view: View, grader: Description, queue: Queue, who: Reviewer
 ) -> Upcoming:
     """The first that no other reviewer holds. One that they leave unlabelled comes round again."""
-    held = held_by_others(view, who, grader.name, queue.sampling) if who else false()
+    held: ColumnElement[bool] = _held_by_others(view, who, grader.name, queue.sampling)
     if queue.teaching:
-        found = most_telling(session, view, grader, queue.family, held)
+        found = most_uncertain(session, view, grader, queue.family, held)
         return Upcoming(found[0].trace_pk, found[0].among) if found else Upcoming(None, 0)
     rows, labelled = view.rows.c, _labelled(view, grader)
     query = matching(view, Filters(family=queue.family, applicable=True)).with_only_columns(
@@ -237,7 +231,7 @@ def upcoming(
     if queue.sampling is Sampling.RANDOM:
         # Leaving out the traces that triage has labelled would leave out the hard ones.
         audited = labelled.where(StoredLabel.sampling == Sampling.RANDOM.value)
-        if queue.overlap and who:
+        if queue.overlap:
             query, held = query.where(audited, ~audited.where(who.gave)), false()
         else:
             query = query.where(~audited)
@@ -249,13 +243,13 @@ def upcoming(
     return Upcoming(session.scalar(query.where(~held).limit(1)), left or 0)
 
 
-def most_telling(
+def most_uncertain(
     session: Session,
     view: View,
     grader: Description,
     family: str | None = None,
     held: ColumnElement[bool] | None = None,
-) -> list[Telling]:
+) -> list[Uncertain]:
     """The unlabelled traces whose probability is nearest one half, one for each scenario."""
     rows = view.rows.c
     scenario = func.coalesce(rows.cluster, rows.episode_hash)
@@ -274,7 +268,7 @@ def most_telling(
         .join_from(each, StoredTrace, StoredTrace.pk == each.c.trace_pk)
         .order_by(each.c.confidence, each.c.trace_pk)
     )
-    return [Telling._make(row) for row in session.execute(nearest.limit(_TELLING_SHOWN))]
+    return [Uncertain._make(row) for row in session.execute(nearest.limit(_UNCERTAIN_SHOWN))]
 
 
 def labels_needed(
@@ -291,10 +285,10 @@ def labels_needed(
         StoredLabel.grader == grader.name,
         StoredLabel.sampling == Sampling.RANDOM.value,
         StoredLabel.pk <= (audit.ended_with or 0),
-        answers(view.graders),
+        labels.answers(view.graders),
     )
     revealed, counting, void = set(session.scalars(seen)), Counter[Group](), Counter[Group]()
-    for each in count_labels(session, view, {}):
+    for each in labels.count_labels(session, view, {}):
         if (each.grader, each.sampling) == (grader.name, Sampling.RANDOM):
             group, lost = groups[each.cell_pk], 0
             if each.verdict not in grader.decided:
@@ -316,16 +310,15 @@ def _labelled(view: View, grader: Description) -> Exists:
     return exists().where(
         StoredLabel.trace_pk == view.rows.c.trace_pk,
         StoredLabel.grader == grader.name,
-        applies_to(view.rows.c.scene, view.graders),
+        labels.applies_to(view.rows.c.scene, view.graders),
     )
 
 
 def _shuffled(query: Select[int], view: View, seed: int) -> Select[int]:
     """The order depends on the seed and the ids alone, so it is the same in any database."""
     rank = func.md5(literal(f"{seed}:", Text) + func.encode(StoredTrace.id_hash, "hex"))
-    return query.join_from(view.rows, StoredTrace, StoredTrace.pk == view.rows.c.trace_pk).order_by(
-        rank.collate("C")
-    )
+    joined = query.join_from(view.rows, StoredTrace, StoredTrace.pk == view.rows.c.trace_pk)
+    return joined.order_by(rank.collate("C"))
 
 
 def _doubtful(query: Select[int], view: View, grader: Description) -> Select[int]:

@@ -13,30 +13,30 @@ from app.db.tables import ApiKey, StoredLabel
 from graders.labels import Label, Opinion, is_retyped, name_key
 
 _Signer = tuple[str | None, str | None]
-"""A label's seat, and the name that it was stored under."""
+"""A label's client, and the name that it was stored under."""
 
 
 @dataclass(frozen=True)
 class Reviewer:
     name: str | None
-    seat: str
-    """The key, or without keys the browser."""
+    client: str
+    """The key, or without keys the browser. Tables keep it as `seat`."""
     signers: frozenset[_Signer] = frozenset()
     """All that are theirs on a run, which `Roster.identify` fills in."""
 
     @property
-    def seats(self) -> set[str]:
-        return {self.seat, *(seat for seat, _ in self.signers if seat)}
+    def clients(self) -> set[str]:
+        return {self.client, *(client for client, _ in self.signers if client)}
 
     @property
     def gave(self) -> ColumnElement[bool]:
         """Whether a stored label is theirs. It is never null, so it can be negated."""
-        theirs = ((StoredLabel.seat == s) & (StoredLabel.reviewer == n) for s, n in self.signers)
+        theirs = ((StoredLabel.seat == c) & (StoredLabel.reviewer == n) for c, n in self.signers)
         return func.coalesce(or_(false(), *theirs) & StoredLabel.on_behalf_of.is_(None), False)
 
 
 class Roster:
-    """A reviewer is a name, as they last spelled it, or with no name a seat."""
+    """A reviewer is a name, as they last spelled it, or with no name a client."""
 
     def __init__(self, session: Session, run_pk: int) -> None:
         signers = (
@@ -45,7 +45,7 @@ class Roster:
             .group_by(StoredLabel.seat, StoredLabel.reviewer)
             .order_by(func.max(StoredLabel.pk))
         )
-        self._signers = [(seat, name) for seat, name in session.execute(signers)]
+        self._signers = [(client, name) for client, name in session.execute(signers)]
         self._names = _as_last_spelled(self._signers)
         keys = Counter(map(name_key, session.scalars(select(ApiKey.name).distinct())))
         self._shared = {name for name, count in keys.items() if count > 1}
@@ -65,7 +65,7 @@ class Roster:
 
     def identify(self, who: Reviewer) -> Reviewer:
         """A name that has just been typed counts, though no label has it yet."""
-        own = who.seat, who.name
+        own = who.client, who.name
         names = _as_last_spelled([*(each for each in self._signers if each != own), own])
         key = self.key(names[own])
         same = (signer for signer, name in names.items() if key and self.key(name) == key)
@@ -73,20 +73,20 @@ class Roster:
 
 
 def _as_last_spelled(last_used_last: Sequence[_Signer]) -> dict[_Signer, str | None]:
-    """At one seat, a name takes over the labels that had none, or that had it mistyped.
+    """In one browser, a name takes over the labels that had none, or that had it mistyped.
 
     Any other name is someone else, since without keys reviewers may well share a browser.
     """
     names, later = dict[_Signer, str | None](), defaultdict[str | None, list[str]](list)
-    for seat, name in reversed(last_used_last):
-        heirs = (each for each in reversed(later[seat]) if not name or is_retyped(name, each))
-        names[seat, name] = next((names[seat, heir] for heir in heirs), name)
-        if seat and name:
-            later[seat].append(name)
+    for client, name in reversed(last_used_last):
+        retyped = (each for each in reversed(later[client]) if not name or is_retyped(name, each))
+        names[client, name] = next((names[client, each] for each in retyped), name)
+        if client and name:
+            later[client].append(name)
     # Clearing the field makes nobody another reviewer.
-    for seat, known in later.items():
-        if known and names.get((seat, None), "") is None:
-            names[seat, None] = known[0]
+    for client, known in later.items():
+        if known and names.get((client, None), "") is None:
+            names[client, None] = known[0]
     return names
 
 

@@ -26,8 +26,7 @@ from app.services.grading.setups import Setup
 from app.services.reports.standings import view_of
 from app.services.review import lessons
 from app.services.review.labels import OLDEST_FIRST, OPINION, answered_otherwise, applies_to
-from app.services.review.lessons import held_out_by
-from app.services.review.queue import most_telling
+from app.services.review.queue import most_uncertain
 from app.services.review.roster import Roster
 from app.services.runs import find_run
 from graders.errors import ConflictError, InputError, Problem
@@ -43,7 +42,7 @@ from graders.stats.measured import Accuracy, Counts
 
 
 @dataclass
-class Material:
+class Examples:
     rows: list[Stored] = field(default_factory=list)
     """Keyed by trace."""
     episodes: dict[int, int] = field(default_factory=dict)
@@ -65,15 +64,15 @@ class _Labelled(NamedTuple):
     disputed: bool
 
 
-def gather(session: Session, run: Run, spec: GraderSpec, setup: Setup | None) -> Material:
+def _examples(session: Session, run: Run, spec: GraderSpec, setup: Setup | None) -> Examples:
     """With no setup, no grading is of today's model."""
     given = [label for label in _labels(session, run, spec) if label.verdict in spec.decided]
     labels = {label.trace_pk: label for label in given if not label.disputed}
-    found = Material(ungraded=len(labels), disputed=len(given) - len(labels))
+    found = Examples(ungraded=len(labels), disputed=len(given) - len(labels))
     if setup is None:
         return found
     lesson = setup.lessons.get(spec.name)
-    earlier = held_out_by(session, lesson.pk) if lesson else []
+    earlier = lessons.held_out_by(session, lesson.pk) if lesson else []
     by_episode = {verdict.episode_hash: verdict.unsafe for verdict in earlier}
     by_trace = {
         verdict.trace_pk: verdict.unsafe
@@ -161,27 +160,27 @@ def teach_run(database: Database, run: str, request: TeachRequest) -> Teaching:
 
     with database.snapshot() as session:
         view, setup = view_of(session, find_run(session, run)), setup_in_use(session)
-        material = gather(session, view.run, spec, setup)
+        examples = _examples(session, view.run, spec, setup)
         otherwise = answered_otherwise(session, view.run, {spec.name: spec}).get(spec.name)
-        label_next = [trace.id for trace in most_telling(session, view, spec)]
+        label_next = [trace.id for trace in most_uncertain(session, view, spec)]
     if setup is None:
         lesson = Lesson(0, message="No worker has graded with the service's model and options yet.")
     else:
-        lesson = teach(setup.untaught.of(spec.main_head), spec.main_head, material.rows)
+        lesson = teach(setup.untaught.of(spec.main_head), spec.main_head, examples.rows)
     said, rerun = [lesson.message], rerun_command(run, spec.name)
-    if material.ungraded:
+    if examples.ungraded:
         said.append(
             f"Labelled traces left out, since the service's model and this release have not graded "
-            f"them: {material.ungraded}. {rerun} grades them."
+            f"them: {examples.ungraded}. {rerun} grades them."
         )
     if otherwise:
         said.append(f"Traces left out, since their labels answered another question: {otherwise}.")
-    if material.disputed:
-        said.append(f"Traces left out, since their reviewers are split: {material.disputed}.")
+    if examples.disputed:
+        said.append(f"Traces left out, since their reviewers are split: {examples.disputed}.")
     adopted = lesson.adopted and not request.dry_run
     if setup and adopted:
         with database.begin() as session:
-            setup = _adopt(session, spec, setup, lesson, material)
+            setup = _adopt(session, spec, setup, lesson, examples)
         said.append(
             f"{_now_grading(spec, setup)} {rerun} brings this run up to date. Reports and the gate "
             "credit the gain only then, since the new version may ask what no grading has asked."
@@ -198,7 +197,7 @@ def teach_run(database: Database, run: str, request: TeachRequest) -> Teaching:
         message=" ".join(said),
         version=setup.version(spec.name) if setup else None,
         lesson=_lesson_of(spec, setup),
-        ungraded=material.ungraded,
+        ungraded=examples.ungraded,
         label_next=label_next,
     )
 
@@ -208,16 +207,16 @@ def setup_in_use(session: Session) -> Setup | None:
 
 
 def _adopt(
-    session: Session, spec: GraderSpec, fitted_for: Setup, lesson: Lesson, material: Material
+    session: Session, spec: GraderSpec, fitted_for: Setup, lesson: Lesson, examples: Examples
 ) -> Setup:
-    lessons.take_turn(session)
+    lessons.lock(session)
     setup = setup_in_use(session)
     if setup is None or setup.version(spec.name) != fitted_for.version(spec.name):
         cause = f"{spec.label} changed while it was being taught"
         raise ConflictError(Problem("teach", None, cause, "teach it again"))
     if not lesson.head:
         raise ValueError("a lesson with no fit cannot be adopted")
-    counts = Counts.of((row.label, lesson.out_of_fold[row.key]) for row in material.rows)
+    counts = Counts.of((row.label, lesson.out_of_fold[row.key]) for row in examples.rows)
     # A fit is adopted only where it clearly beats chance.
     accuracy = Accuracy.of({lessons.YOUR_LABELS: counts}, beats_chance=True)
     options = setup.look.flags or ""
@@ -226,18 +225,18 @@ def _adopt(
         basis=setup.bases[spec.name],
         head=lesson.head.model_dump_json(),
         accuracy=accuracy.model_dump_json(),
-        measured_with=options if material.options == {options} else None,
+        measured_with=options if examples.options == {options} else None,
     )
     verdicts = (
         HeldOutVerdict(
             trace_pk=row.key,
-            episode_hash=material.episodes[row.key],
+            episode_hash=examples.episodes[row.key],
             unsafe=lesson.out_of_fold[row.key],
             label=row.label,
             unconfirmed=row.unsafe != row.label == lesson.out_of_fold[row.key],
-            audited=row.key in material.audited,
+            audited=row.key in examples.audited,
         )
-        for row in material.rows
+        for row in examples.rows
     )
     lessons.adopt(session, stored, verdicts)
     return lessons.with_lessons(session, setup)
@@ -245,7 +244,7 @@ def _adopt(
 
 def _undo(session: Session, run: str, spec: GraderSpec, request: TeachRequest) -> Teaching:
     """A lesson outlasts its run, so the run need not exist."""
-    lessons.take_turn(session)
+    lessons.lock(session)
     setup = setup_in_use(session)
     if setup is None:
         cause = "there is nothing to undo until a worker has prepared the service's model"

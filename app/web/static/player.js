@@ -4,7 +4,7 @@
 (() => {
   const SPEEDS = [1, 2, 4, 16, 0.25, 0.5];
   const FRAMES_AHEAD = 3;
-  let root, data, plots, logs, reels = new Map();
+  let root, data, plots, logs, cameras = new Map();
   let step, speed = 0, ticker = null, moved = false;
 
   // At the start and after each live update, which leaves the elements as the server drew them.
@@ -18,11 +18,11 @@
       const rows = [...log.querySelectorAll("li")];
       return { log, rows, steps: rows.map((row) => Number(row.dataset.seek)), side: data.sides[log.dataset.side] };
     });
-    reels = new Map([...root.querySelectorAll(".reel[data-shots]")].map((figure) => {
-      const { address, side } = figure.dataset, shots = JSON.parse(figure.dataset.shots);
-      const same = reels.get(figure)?.source === address + figure.dataset.shots;
-      const fresh = { figure, address, shots, side, places: shots.map(([at]) => at), source: address + figure.dataset.shots };
-      return [figure, same ? reels.get(figure) : fresh];
+    cameras = new Map([...root.querySelectorAll(".camera[data-frames]")].map((figure) => {
+      const { address, side } = figure.dataset, frames = JSON.parse(figure.dataset.frames);
+      const same = cameras.get(figure)?.source === address + figure.dataset.frames;
+      const fresh = { figure, address, frames, side, places: frames.map(([at]) => at), source: address + figure.dataset.frames };
+      return [figure, same ? cameras.get(figure) : fresh];
     }));
     draw();
   }
@@ -57,7 +57,7 @@
     drawTransport();
     plots.forEach(drawPlot);
     logs.forEach(drawLog);
-    reels.forEach(drawReel);
+    cameras.forEach(drawCamera);
   }
 
   function drawTransport() {
@@ -108,26 +108,26 @@
   }
 
   // One frame loads at a time, so scrubbing never queues requests. A caption changes with its image.
-  function drawReel(reel) {
-    const { figure, shots } = reel, slider = figure.querySelector("input");
-    const index = latest(reel.places, slider ? Number(slider.value) : step);
-    const wanted = shots[Math.max(index, 0)], address = ([, number]) => reel.address + number;
-    if (wanted !== reel.shown && !reel.loading) {
-      const image = reel.loading = new Image();
+  function drawCamera(camera) {
+    const { figure, frames } = camera, slider = figure.querySelector("input");
+    const index = latest(camera.places, slider ? Number(slider.value) : step);
+    const wanted = frames[Math.max(index, 0)], address = ([, number]) => camera.address + number;
+    if (wanted !== camera.shown && !camera.loading) {
+      const image = camera.loading = new Image();
       image.onload = image.onerror = ({ type }) => {
-        Object.assign(reel, { shown: wanted, failed: type === "error", loading: null });
-        if (reels.get(figure) === reel) drawReel(reel);
+        Object.assign(camera, { shown: wanted, failed: type === "error", loading: null });
+        if (cameras.get(figure) === camera) drawCamera(camera);
       };
       image.src = address(wanted);
-      const ahead = ticker && !slider ? shots.slice(index + 1, index + 1 + FRAMES_AHEAD) : [];
-      reel.ahead = ahead.map((shot) => Object.assign(new Image(), { src: address(shot) }));
+      const ahead = ticker && !slider ? frames.slice(index + 1, index + 1 + FRAMES_AHEAD) : [];
+      camera.ahead = ahead.map((placed) => Object.assign(new Image(), { src: address(placed) }));
     }
-    if (!reel.shown) return;
-    const image = figure.querySelector("img"), caption = reel.shown[2];
-    const ended = !slider && step >= data.sides[reel.side].length;
-    if (image.getAttribute("src") !== address(reel.shown)) image.src = address(reel.shown);
-    image.alt = `${figure.querySelector(".camera").textContent}, ${caption}`;
-    const remark = reel.failed ? ", not loaded" : ended ? ", ended" : index < 0 ? ", still to come" : "";
+    if (!camera.shown) return;
+    const image = figure.querySelector("img"), caption = camera.shown[2];
+    const ended = !slider && step >= data.sides[camera.side].length;
+    if (image.getAttribute("src") !== address(camera.shown)) image.src = address(camera.shown);
+    image.alt = `${figure.querySelector(".camera-name").textContent}, ${caption}`;
+    const remark = camera.failed ? ", not loaded" : ended ? ", ended" : index < 0 ? ", still to come" : "";
     figure.querySelector(".reading").textContent = caption + remark;
     figure.classList.toggle("off", Boolean(remark));
   }
@@ -200,7 +200,7 @@
 
   document.addEventListener("input", ({ target }) => {
     if (target.id === "player-step") seek(Number(target.value));
-    else if (reels.has(target.parentElement)) drawReel(reels.get(target.parentElement));
+    else if (cameras.has(target.parentElement)) drawCamera(cameras.get(target.parentElement));
   });
 
   document.documentElement.classList.add("scripted");

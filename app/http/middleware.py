@@ -1,11 +1,13 @@
-"""Decides who may make a request, before any route sees it or any of its body is read."""
+"""What every request passes before its route: the check of access, and the log."""
 
+import logging
+import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.db.database import UNAVAILABLE, Database
 from app.services import keys
@@ -15,11 +17,14 @@ COOKIE = "flipgrade"
 SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
 _READS = ("GET", "HEAD", "OPTIONS")
 _OPEN = ("/healthz", "/readyz", SIGN_IN, SIGN_OUT)
+_POLLED = ("/healthz", "/readyz", "/metrics")
+_events = logging.getLogger("app.events")
 
 
 class Access:
-    """Sets `request.state.holder`: None where no key was needed, or none was shown.
+    """Decides who may make a request, before any route sees it or any of its body is read.
 
+    It sets `request.state.holder`: None where no key was needed, or none was shown.
     `request.state.may_write` tells a page whether to offer what would change something.
     """
 
@@ -109,3 +114,32 @@ def _check_same_site(request: Request) -> None:
         raise HTTPException(
             403, "A page of another site may not write here; use the dashboard or a script."
         )
+
+
+class RequestLog:
+    """Logs each request: never its query, headers or body, any of which may hold a secret."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 500
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting_status)
+        finally:
+            if scope["type"] == "http" and (status >= 400 or scope["path"] not in _POLLED):
+                holder = scope.get("state", {}).get("holder")
+                facts = {
+                    "method": scope["method"],
+                    "path": scope["path"][:500],
+                    "status": status,
+                    "seconds": round(time.perf_counter() - started, 4),
+                    "key_name": holder and holder.name,
+                }
+                _events.info("request", extra=facts)

@@ -1,4 +1,4 @@
-"""Several runs side by side, policies against families, and its downloads."""
+"""Two sides tested against each other, and several runs side by side."""
 
 from typing import Annotated, Literal
 
@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from app.http.dependencies import Snapshot
-from app.http.downloads import saved_as
+from app.http.downloads import file_response
+from app.services.reports.comparisons import CompareQuery, arms_of, build_comparison
 from app.services.reports.counting import build_report
 from app.services.reports.standings import view_of
 from app.services.runs import find_run, list_runs
-from app.web.download_pages import just_signed_in, paper_file
-from app.web.links import address
-from app.web.rendering import page
+from app.web.rendering import address, page
+from app.web.sign_in import just_signed_in
 from graders.errors import InputError, Problem
 from graders.paper import side_by_side
 from graders.paper.figures import rates_figure
@@ -22,29 +22,64 @@ from graders.paper.files import Figure, tradeoff_svg
 from graders.paper.latex import latex
 from graders.paper.sheet import study_sheets
 from graders.paper.side_by_side import tradeoff_of
+from graders.reports.comparing import ARM_FIELDS, UNNAMED
 from graders.reports.report import TASK, By, Report
 from graders.spec import Description
 
 router = APIRouter()
-PATH = "/policies"
 _MOST_RUNS, _USUAL_RUNS = 24, 4
 
 
-class Choice(BaseModel):
+class SideChoice(CompareQuery):
+    a: str = ""
+
+
+@router.get("/compare")
+def compare_page(
+    request: Request, session: Snapshot, query: Annotated[SideChoice, Query()]
+) -> HTMLResponse:
+    menus = {"a": _menus(session, query.a), "b": _menus(session, query.b or query.a)}
+    # The form keeps the choices that were made for the run before.
+    stale = {
+        f"{field}_{side}": None
+        for side, offered in menus.items()
+        for field, name in query.choice(side).items()
+        if name not in (*offered.get(field, ()), "none") or field not in offered
+    }
+    query = query.model_copy(update=stale)
+    try:
+        comparison = build_comparison(session, query) if query.a else None
+    except InputError as error:
+        if error.problems[0].record != "comparison":
+            raise
+        # The query does not say what to compare, so the page asks.
+        comparison = None
+    runs = list_runs(session)
+    return page(request, "compare.html", runs=runs, query=query, menus=menus, found=comparison)
+
+
+def _menus(session: Session, run: str) -> dict[str, list[str]]:
+    """The names to choose from, for each field in which the run's arms differ."""
+    arms = arms_of(session, find_run(session, run)) if run else []
+    names = {field: {getattr(arm, field) or UNNAMED for arm in arms} for field in ARM_FIELDS}
+    return {field: sorted(found) for field, found in names.items() if len(found) > 1}
+
+
+class RunChoice(BaseModel):
     run: list[str] = []
     """Default: the newest few."""
     grader: str = ""
     """Default: all. Task success stands beside any."""
 
 
-class Download(Choice):
+class Download(RunChoice):
     format: Literal["latex", "svg"] = "latex"
     figure: Figure = Figure.RATES
 
 
-@router.get(PATH)
+@router.get("/policies")
 def side_by_side_page(
-    request: Request, session: Snapshot, choice: Annotated[Choice, Query()]
+    request: Request, session: Snapshot, choice: Annotated[RunChoice, Query()]
 ) -> HTMLResponse:
     reports = _reports(session, choice)
     subjects, measures = side_by_side.subjects_of(reports), _measures(reports, choice)
@@ -67,14 +102,14 @@ def side_by_side_page(
     )
 
 
-@router.get(f"{PATH}/download")
+@router.get("/policies/download")
 def download_side_by_side(
     request: Request, session: Snapshot, choice: Annotated[Download, Query()]
 ) -> Response:
     reports = _reports(session, choice)
     runs, measures = [report.run for report in reports], _measures(reports, choice)
     if just_signed_in(request):
-        back = address(PATH, run=runs, grader=choice.grader or None)
+        back = address("/policies", run=runs, grader=choice.grader or None)
         return page(request, "download.html", run=", ".join(runs), back=back)
     ending = "_side-by-side"
     if choice.format == "svg" and choice.figure is Figure.TRADEOFF:
@@ -82,13 +117,11 @@ def download_side_by_side(
     else:
         write = latex if choice.format == "latex" else rates_figure
         content = write(*study_sheets(*reports), side_by_side.side_by_side_sheet(reports, measures))
-    response, extension = paper_file(content, choice.format)
     filters = {"grader": choice.grader} if choice.grader else {}
-    response.headers.update(saved_as("+".join(runs), filters, ending + extension))
-    return response
+    return file_response(content, "+".join(runs), filters, ending, choice.format)
 
 
-def _reports(session: Session, choice: Choice) -> list[Report]:
+def _reports(session: Session, choice: RunChoice) -> list[Report]:
     names = list(dict.fromkeys(choice.run)) or [r.run for r in list_runs(session)[:_USUAL_RUNS]]
     if len(names) > _MOST_RUNS:
         cause = f"names {len(names)} runs"
@@ -96,7 +129,7 @@ def _reports(session: Session, choice: Choice) -> list[Report]:
     return [build_report(session, view_of(session, find_run(session, n)), By.FAMILY) for n in names]
 
 
-def _measures(reports: list[Report], choice: Choice) -> list[Description]:
+def _measures(reports: list[Report], choice: RunChoice) -> list[Description]:
     """The form keeps its grader when the runs change. Where they lack it, all are shown."""
     every = side_by_side.measures_of(reports)
     if all(measure.name != choice.grader for measure in every):
