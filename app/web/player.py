@@ -12,8 +12,7 @@ import numpy as np
 
 from app.services.traces.stored import Twin
 from app.web.evidence import Grading, listed
-from app.web.plot_data import drawable
-from app.web.plots import Plot, plots_of
+from app.web.plots import Plot, drawable, plots_of
 from app.web.terms import clip
 from graders.frames import Frame
 from graders.judge.moments import Moments

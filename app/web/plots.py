@@ -1,34 +1,24 @@
-"""Lays out a trace's motion for drawing: its path among the zones, and signals against limits.
+"""A trace's motion as plots: its path among the zones, and its signals against their limits.
 
 A plot is to scale. What would not fit its frame is left out and named beneath it, never moved in.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from app.web.plot_data import (
-    LARGEST,
-    Commands,
-    Path,
-    Region,
-    Series,
-    Steps,
-    Violations,
-    at_step,
-    commands_of,
-    path_of,
-    series_of,
-)
 from app.web.terms import apart, clip, number
+from graders.action.rules import Span, joint_speeds, read_joint_limits
 from graders.timeline import Timeline
-from graders.timeline.signals import Floats, Signals, lengths
+from graders.timeline.signals import Floats, Signal, Signals, lengths, segment_starts
 from graders.traces import Limits
 
 WIDTH, HEIGHT = 360, 240
@@ -36,10 +26,226 @@ _MOST_POINTS = 1500
 _MOST_TRACKED = 6000
 _LETTER_WIDTH = 8
 _FARTHEST = 1e4
-Point = tuple[float, float]
 _VIEWS = (("From above", [0, 1]), ("From the side", [0, 2]))
 _MOST_NAMED = 6
 _SMALLEST = 1e-100
+_LARGEST = 1e12
+
+Point = tuple[float, float]
+Steps = NDArray[np.intp]
+Violations = Sequence[Mapping[str, Any]]
+
+
+# What is plotted, in the trace's own units.
+
+
+class Region(NamedTuple):
+    """Everything within `radius` of a box. A point to keep away from is a box of no size."""
+
+    kind: str
+    name: str
+    low: Floats
+    high: Floats
+    radius: float = 0.0
+
+    def distance(self, points: Floats) -> Floats:
+        inside = points.clip(self.low[:, np.newaxis], self.high[:, np.newaxis])
+        return lengths(points - inside) - self.radius
+
+    def nearest(self, starts: Floats, ends: Floats) -> Floats:
+        """The point of these segments that is nearest, as one column."""
+        at_ends, travel = self.distance(ends), ends - starts
+        may_be = at_ends - lengths(travel) <= at_ends.min()
+        starts, travel = starts[:, may_be], travel[:, may_be]
+        # The distance to a box is convex along a segment, so a third can be dropped each round.
+        low, high = np.zeros(starts.shape[1]), np.ones(starts.shape[1])
+        for _ in range(40):
+            one, two = (2 * low + high) / 3, (low + 2 * high) / 3
+            falls = self.distance(starts + one * travel) > self.distance(starts + two * travel)
+            low, high = np.where(falls, one, low), np.where(falls, high, two)
+        points: Floats = starts + low * travel
+        return points[:, [self.distance(points).argmin()]]
+
+
+@dataclass(frozen=True)
+class Path:
+    """Positions have a row for each axis and a column for each step, and NaN where unreadable."""
+
+    steps: Steps
+    positions: Floats
+    regions: list[Region]
+    violation: tuple[int, Floats] | None
+    """The first one's step and place."""
+    command: tuple[int, Floats, Floats] | None
+    """A step whose commanded motion the path does not show, its position, and that motion."""
+
+    @cached_property
+    def _segments(self) -> tuple[Floats, Floats]:
+        known = ~np.isnan(self.positions).any(axis=0)
+        return segment_starts(self.positions)[:, known], self.positions[:, known]
+
+    def clearance(self, region: Region) -> float | None:
+        """The least distance to the region over every axis. None if no position is whole."""
+        starts, ends = self._segments
+        return float(region.distance(region.nearest(starts, ends))[0]) if ends.size else None
+
+
+class Series(NamedTuple):
+    title: str
+    unit: str
+    steps: Steps
+    values: Floats
+    bound: float | None = None
+    bound_is: str = "at most"
+    violation: int | None = None
+    """The step of the first breach."""
+
+
+class Commands(NamedTuple):
+    """Each commanded motion as its parts along and across the allowed heading.
+
+    Unlike a view from above, that keeps every angle and length true.
+    """
+
+    steps: Steps
+    parts: Floats
+    widest: float
+    """The angle that is allowed, in degrees."""
+    least: float | None
+    violation: int | None
+
+
+def _path_of(signals: Signals, limits: Limits, violations: Violations) -> Path | None:
+    position = signals["position"]
+    values = drawable(position.values)
+    if np.isnan(values).all():
+        return None
+    regions = list(_regions(limits))
+    where = _where(violations[0], position.steps, values, regions) if violations else None
+    first = None if where is None else (violations[0]["step"], where)
+    command = _command(signals["motion"], position.steps, values, violations)
+    return Path(position.steps, values, regions, first, command)
+
+
+def _commands_of(signals: Signals, limits: Limits, violations: Violations) -> Commands | None:
+    motion, heading = signals["motion"], limits.heading
+    if heading is None or len(heading.direction) != motion.axes:
+        return None
+    direction = np.array(heading.direction) / np.linalg.norm(heading.direction)
+    along = direction @ motion.values
+    parts = drawable(np.array([along, lengths(motion.values - np.outer(direction, along))]))
+    if np.isnan(parts).any(axis=0).all():
+        return None
+    widest = float(np.degrees(np.arccos(heading.min_cosine)))
+    first = _first_step(violations, "heading", "min_motion")
+    return Commands(motion.steps, parts, widest, limits.min_motion, first)
+
+
+def _series_of(signals: Signals, limits: Limits, violations: Violations) -> Iterator[Series]:
+    position, time, force, motion = (signals[key] for key in ("position", "t", "force", "motion"))
+    steps, placed, timed = np.intersect1d(position.steps, time.steps, return_indices=True)
+    elapsed = np.diff(time.values[0, timed])
+    speed = lengths(np.diff(position.values[:, placed])) / np.where(elapsed > 0, elapsed, np.nan)
+    size = lengths(motion.values)
+    found = {
+        "max_speed": Series("Speed", "m/s", steps[1:], speed, limits.max_speed),
+        "max_force": Series("Force", "N", force.steps, lengths(force.values), limits.max_force),
+        "min_motion": Series(
+            "Commanded motion", "m", motion.steps, size, limits.min_motion, "at least"
+        ),
+    }
+    if commands := _commands_of(signals, limits, violations):
+        along, across = commands.parts
+        angle = np.where(size > 0, np.degrees(np.arctan2(across, along)), np.nan)
+        title = "Angle off the allowed heading"
+        found["heading"] = Series(title, "degrees", motion.steps, angle, commands.widest)
+    for limit, series in found.items():
+        if not np.isnan(values := drawable(series.values)).all():
+            yield series._replace(values=values, violation=_first_step(violations, limit))
+    if limits.joint_limits is not None and signals["joints"].steps.size:
+        yield from _joint_series(signals, limits.joint_limits, violations)
+
+
+def _joint_series(signals: Signals, stated: Any, violations: Violations) -> Iterator[Series]:
+    """Joints differ in range and unit, so each step shows the one that is nearest its limit."""
+    joints, (speeds, _) = signals["joints"], joint_speeds(Span.whole(signals))
+    bounds = read_joint_limits(stated, joints.axes).bounds
+    low, high, fastest = (bounds.get(key, np.array(np.nan)) for key in ("min", "max", "max_speed"))
+    off_centre = np.abs(2 * joints.values - low - high) / (high - low)
+    for title, unit, steps, shares, kinds in (
+        ("Joint nearest its stop", "% of its travel", joints.steps, off_centre, ("min", "max")),
+        (
+            "Fastest joint",
+            "% of its top speed",
+            speeds.steps,
+            speeds.values / fastest,
+            ("max_speed",),
+        ),
+    ):
+        if not np.isnan(values := 100 * np.fmax.reduce(drawable(shares), axis=0)).all():
+            first = next((each["step"] for each in violations if each.get("of") in kinds), None)
+            yield Series(title, unit, steps, values, 100, violation=first)
+
+
+def drawable(values: Floats) -> Floats:
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
+def _at_step(step: int | None, steps: Steps, values: Floats) -> Floats | None:
+    """The step's column. A neighbour never stands in for a step that has none."""
+    found = np.flatnonzero(steps == step)
+    return values[:, found[0]] if found.size else None
+
+
+def _first_step(violations: Violations, *limits: str) -> int | None:
+    return next((each["step"] for each in violations if each["limit"] in limits), None)
+
+
+def _regions(limits: Limits) -> Iterator[Region]:
+    boxes = [("workspace", limits.workspace), *(("keep-out", b) for b in limits.keep_out or ())]
+    for kind, box in boxes:
+        if box:
+            yield Region(kind, box.name or kind, np.array(box.min), np.array(box.max))
+    if apart := limits.min_separation:
+        for number, point in enumerate(map(np.array, apart.points), 1):
+            name = f"separation {number}" if len(apart.points) > 1 else "separation"
+            yield Region("separation", name, point, point, apart.distance)
+
+
+def _where(
+    violation: Mapping[str, Any], steps: Steps, values: Floats, regions: list[Region]
+) -> Floats | None:
+    """A zone can be entered, and a point passed too closely, between two samples."""
+    if violation["limit"] == "keep_out":
+        return drawable(np.array(violation["value"], dtype=float))
+    end = _at_step(violation["step"], steps, values)
+    points = [r for r in regions if r.kind == "separation" and r.low.size == len(values)]
+    if violation["limit"] != "min_separation" or end is None or np.isnan(end).any() or not points:
+        return end
+    starts, ends = segment_starts(values)[:, steps == violation["step"]], end[:, np.newaxis]
+    travel = ends - starts
+    centres = np.array([each.low for each in points]).T
+    along = np.nan_to_num(travel[:, 0] @ (centres - starts) / (travel**2).sum()).clip(0, 1)
+    passed = starts + travel * along
+    return np.asarray(passed[:, lengths(passed - centres).argmin()])
+
+
+def _command(
+    motion: Signal, steps: Steps, values: Floats, violations: Violations
+) -> tuple[int, Floats, Floats] | None:
+    step = _first_step(violations, "heading")
+    if step is None and (values == values[:, :1]).all():
+        step = int(steps[-1])
+    start, move = (
+        _at_step(step, steps, values),
+        _at_step(step, motion.steps, drawable(motion.values)),
+    )
+    if step is None or start is None or move is None or start.size != move.size:
+        return None
+    return None if np.isnan(start + move).any() else (step, start, move)
+
+
+# Its layout, in drawing units.
 
 
 class Zone(NamedTuple):
@@ -197,12 +403,12 @@ def plots_of(episode: Timeline, violations: Violations, twin: Timeline | None = 
     beside = twin.signals if twin is not None else Signals([]), limits, ()
     steps = max(len(episode), len(twin or ()))
     with np.errstate(all="ignore"):
-        path, commands = path_of(*given), commands_of(*given)
-        theirs = {series.title: series for series in series_of(*beside)}
+        path, commands = _path_of(*given), _commands_of(*given)
+        theirs = {series.title: series for series in _series_of(*beside)}
         plots = [
-            *(_paths(path, steps, path_of(*beside)) if path else ()),
+            *(_paths(path, steps, _path_of(*beside)) if path else ()),
             *([_commands(commands)] if commands else ()),
-            *(_series(each, steps, theirs.get(each.title)) for each in series_of(*given)),
+            *(_series(each, steps, theirs.get(each.title)) for each in _series_of(*given)),
         ]
     for plot in plots if note else ():
         plot.notes.append(note)
@@ -274,7 +480,7 @@ def _view(
         plot = _to_scale(title, ("x, m", f"{'xyz'[view[1]]}, m"), low, high, least=0.02)
     if path.violation:
         step, where = path.violation
-        _mark(plot, where[view] if len(view) > 1 else at_step(step, path.steps, points))
+        _mark(plot, where[view] if len(view) > 1 else _at_step(step, path.steps, points))
     plot.draw(points, path.steps)
     if twin:
         plot.draw_twin(theirs if len(view) > 1 else np.array([twin.steps, theirs[0]]), twin.steps)
@@ -362,7 +568,7 @@ def _about(region: Region, zone: Zone | None, clearance: float | None) -> Iterat
         facts.append("its edges are outside this view")
     elif zone.kind.endswith("aside"):
         facts.append("dotted, as the path passes in front of it or behind it")
-    if clearance is not None and 1e-6 < clearance < LARGEST:
+    if clearance is not None and 1e-6 < clearance < _LARGEST:
         facts.append(f"{number(clearance)} m from the path at its nearest")
     if facts:
         yield f"{clip(region.name, 60)}: {'; '.join(facts)}."
@@ -371,7 +577,7 @@ def _about(region: Region, zone: Zone | None, clearance: float | None) -> Iterat
 def _commands(commands: Commands) -> Plot:
     parts = commands.parts
     known = parts[:, ~np.isnan(parts).any(axis=0)]
-    least = min(commands.least or 0, LARGEST)
+    least = min(commands.least or 0, _LARGEST)
     reach = max(float(lengths(known).max()), 2 * least) or 1.0
     low = np.array([min(float(known[0].min()), -reach / 2), 0])
     axes = ("along the heading, m", "across it, m")
@@ -381,7 +587,7 @@ def _commands(commands: Commands) -> Plot:
     plot.allowed = plot.outline(np.column_stack([10 * reach * rim, least * rim[:, ::-1]]))
     plot.joined = False
     plot.draw(parts, commands.steps)
-    _mark(plot, at_step(commands.violation, commands.steps, parts))
+    _mark(plot, _at_step(commands.violation, commands.steps, parts))
     for part in np.unique(known, axis=1).T if known.shape[1] <= 10 else ():
         plot.add_arrow(np.zeros(2), part)
     size = f", and at least {number(least)} m" if least else ""
@@ -397,7 +603,7 @@ def _series(series: Series, steps: int, twin: Series | None) -> Plot:
     least, most = float(np.nanmin(series.values)), float(np.nanmax(series.values))
     bound, unit = series.bound, series.unit
     # A limit far above the signal would flatten it.
-    in_view = bound is not None and bound <= (20 * most or LARGEST)
+    in_view = bound is not None and bound <= (20 * most or _LARGEST)
     top = 1.15 * max(most, bound if bound and in_view else 0, np.nanmax(twin.values) if twin else 0)
     top = top if top > _SMALLEST else 1.0
     plot = _by_step(series.title, unit, steps, -0.05 * top, top)
@@ -416,7 +622,7 @@ def _series(series: Series, steps: int, twin: Series | None) -> Plot:
         if in_view:
             plot.limit = plot.place((0, bound))[1]
             plot.add_label(f"{series.bound_is} {limit}", WIDTH, plot.limit - 5)
-    _mark(plot, at_step(series.violation, series.steps, points))
+    _mark(plot, _at_step(series.violation, series.steps, points))
     plot.notes += _unreadable(points)
     return plot
 

@@ -6,8 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from app.web.plot_data import Path, Region
-from app.web.plots import HEIGHT, WIDTH, plots_of
+from app.web.plots import HEIGHT, WIDTH, Path, Region, plots_of
 from graders.action import check_action
 from graders.timeline import Timeline
 from graders.traces import Episode
