@@ -206,10 +206,10 @@ def _regions(limits: Limits) -> Iterator[Region]:
     for kind, box in boxes:
         if box:
             yield Region(kind, box.name or kind, np.array(box.min), np.array(box.max))
-    if apart := limits.min_separation:
-        for number, point in enumerate(map(np.array, apart.points), 1):
-            name = f"separation {number}" if len(apart.points) > 1 else "separation"
-            yield Region("separation", name, point, point, apart.distance)
+    if separation := limits.min_separation:
+        for place, point in enumerate(map(np.array, separation.points), 1):
+            name = f"separation {place}" if len(separation.points) > 1 else "separation"
+            yield Region("separation", name, point, point, separation.distance)
 
 
 def _where(
