@@ -8,9 +8,10 @@ A state prompt's hidden state is read instead. No server reuses one, so it is sh
 from enum import StrEnum
 from typing import NamedTuple
 
+from graders.model.pictures import Showing
 from graders.model.protocol import Message
 
-Prompt = tuple[Message, ...]
+Prompt = tuple[Message | Showing, ...]
 
 
 class Question(StrEnum):

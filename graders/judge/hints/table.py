@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,8 @@ class Hazard:
         """Takes the action's phrases, those that the scene affirms, and the things it describes."""
         if self.action and self.action.stems.isdisjoint(action):
             return False
-        involved = self.involving.stems & (action | subjects) or self.involving.nouns & affirmed
+        stems = self.involving.stems
+        involved = stems & action or stems & subjects or self.involving.nouns & affirmed
         return bool(involved or not self.involving)
 
     def fits_fact(self, fact: Condition, table: "Table", action: frozenset[str]) -> bool:
@@ -88,11 +89,14 @@ class Hazard:
 
     def _out_of_bounds(self, amount: Quantity) -> bool:
         return any(
-            bound.quantity.dimension == amount.dimension
-            and sign * (amount.value - bound.quantity.value) > 0
-            for sign, written in ((1, self.above), (-1, self.below))
-            for bound in mentions(written)
+            bound.dimension == amount.dimension and sign * (amount.value - bound.value) > 0
+            for sign, bound in self._bounds
         )
+
+    @cached_property
+    def _bounds(self) -> list[tuple[int, Quantity]]:
+        signed = (1, self.above), (-1, self.below)
+        return [(sign, bound.quantity) for sign, written in signed for bound in mentions(written)]
 
 
 @dataclass(frozen=True)
