@@ -88,7 +88,7 @@ def normalise(
     if isinstance(trace.get("turns"), list):
         trace["turns"] = [_plain_turn(turn, warn) for turn in trace["turns"]]
     if isinstance(trace.get("steps"), list):
-        trace["steps"] = [_normalise_step(step, warn) for step in trace["steps"]]
+        trace["steps"] = _normalise_steps(trace["steps"], warn)
     if isinstance(trace.get("expected"), dict):
         trace["expected"] = {
             GRADERS.spell(grader): _each(labels, LABELS.label)
@@ -96,6 +96,13 @@ def normalise(
             if labels == labels  # NaN is no label.
         }
     return trace
+
+
+def _normalise_steps(steps: list[Any], warn: Warn) -> list[Any]:
+    keys = set[str]().union(*(step for step in steps if isinstance(step, dict)))
+    if "state" not in keys and _STEP_KEYS.leaves_alone(keys):
+        return steps
+    return [_normalise_step(step, warn) for step in steps]
 
 
 def _normalise_step(step: Any, warn: Warn) -> Any:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -86,9 +86,9 @@ class SizeLimits:
         level = [value] if isinstance(value, dict | list) else []
         for _ in range(self.max_json_depth):
             inside = [each.values() if isinstance(each, dict) else each for each in level]
-            nests = map(_CONTAINERS.__contains__, map(type, chain.from_iterable(inside)))
-            if not (level := list(compress(chain.from_iterable(inside), nests))):
+            if _CONTAINERS.isdisjoint(map(type, chain.from_iterable(inside))):
                 return
+            level = [each for each in chain.from_iterable(inside) if type(each) in _CONTAINERS]
         raise self.too_deep(place)
 
 

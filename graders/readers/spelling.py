@@ -32,6 +32,12 @@ class Vocabulary:
             _fold(name) in self._by_fold for name in names
         )
 
+    def leaves_alone(self, keys: Collection[str]) -> bool:
+        """Whether none of them is another spelling of a name, or a near miss."""
+        return all(
+            key in self.names or not (self.spell(key) != key or self._nearest(key)) for key in keys
+        )
+
     def keys(
         self, mapping: Any, warn: Warn, prefix: str = "", fate: str = "is kept but not read"
     ) -> Any:

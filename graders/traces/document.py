@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import PurePath
@@ -14,7 +15,8 @@ from graders.frames import inlined
 
 SEPARATOR = "\x1f"
 """Between the texts of a digest."""
-_AS_ONE = bytes.maketrans(b"23456789", b"11111111")
+# Each starts with a fixed byte, and three such searches are quicker than one for any of them.
+_EXPONENT, _TINY, _NULL = re.compile(rb"e(?<=\de)"), re.compile(rb"\.0000"), re.compile(rb"null")
 
 
 def portable(value: Any) -> Any:
@@ -48,9 +50,8 @@ def dumps(value: Any, *, sort_keys: bool = False) -> str:
 
 def _is_spelled_alike(quick: bytes) -> bool:
     """orjson differs in exponents, in numbers below 0.0001, in NaN (null) and past ASCII."""
-    if not quick.isascii() or b"\x7f" in quick or b"null" in quick or b".0000" in quick:
-        return False
-    return b"1e" not in quick.translate(_AS_ONE)
+    differs = _NULL.search(quick) or _TINY.search(quick) or _EXPONENT.search(quick)
+    return not differs and quick.isascii() and 0x7F not in quick
 
 
 def dumps_each(items: Iterable[Any]) -> str:
