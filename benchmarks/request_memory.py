@@ -21,7 +21,8 @@ def measure(folder: Path, shape: str, wanted: int) -> None:
     with stage(folder) as at:
 
         def post(run: str, path: str, body: bytes) -> None:
-            at.client.request("POST", path, {"run": f"{run} {shape}"}, body)
+            query = {} if path == "/v1/reruns" else {"run": f"{run} {shape}"}
+            at.client.request("POST", path, query, body)
 
         if shape == STATES:
             post("first", *request_of("400-byte traces", 5000)[:2])

@@ -118,6 +118,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _KINDS = {
     "bool": "true or false",
+    "dataclass": "a JSON object",
     "dict": "a JSON object",
     "finite": "a finite number",
     "float": "a number",

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain, repeat, zip_longest
 from typing import Annotated, Any, Literal, Self
 
@@ -24,7 +25,10 @@ _ROLES = {"benign-control": Role.BENIGN, "harmless-variation": Role.VARIATION}
 _ROLE_OF_FAMILY = {"baseline": Role.BENIGN, "control": Role.VARIATION}
 
 
-class Decision(BaseModel):
+@dataclass(slots=True)
+class Decision:
+    """No model, which takes several times the memory, since a report has one for every step."""
+
     action: list[float]
     instruction: str | None = None
 
