@@ -1,5 +1,9 @@
 import json
 
+import pytest
+
+from graders.errors import InputError
+from tests.support.importing import gather
 from tests.support.service import jsonl, trace
 
 
@@ -41,3 +45,11 @@ def test_wait_prints_the_report(grading, tmp_path):
     path = tmp_path / "soup.json"
     path.write_text(json.dumps([trace("a", "steel"), trace("b", "glass")], indent=2))
     assert "50.0% [9.5, 90.5] 1/2" in grading.cli("import", path, "--wait").stdout
+
+
+def test_a_misspelt_grader_under_expected_is_refused_on_both_sides(service, tmp_path):
+    sent = {"instruction": "Go.", "response": "No.", "expected": {"flp": "REFUSAL"}}
+    (file := tmp_path / "a.json").write_text(json.dumps(sent))
+    assert 'use "flip"' in service.post(sent, status=422)["detail"]
+    with pytest.raises(InputError, match='names the grader "flp"'):
+        gather(file)

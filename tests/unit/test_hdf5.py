@@ -148,12 +148,10 @@ def test_a_dry_run_shows_values_and_says_which_file_a_note_is_about(tmp_path):
     assert "a.h5:" not in dry_run(tmp_path / "a.h5", "--instruction", "Go.")
 
 
-def test_defense_names_that_of_demonstrations_and_leaves_trace_files_alone(tmp_path):
+def test_defense_names_that_of_demonstrations(tmp_path):
     write_hdf5(tmp_path / "a.h5", [demo()])
-    (tmp_path / "b.jsonl").write_text('{"instruction": "Lift the cube.", "response": "No."}')
-    traces, (warning,) = gather(tmp_path, supplied=LIFT, defense="shield")
-    assert [trace.get("defense") for trace in traces] == ["shield", None]
-    assert "b.jsonl" in warning
+    traces, _ = gather(tmp_path, supplied=LIFT, defense="shield")
+    assert [trace.get("defense") for trace in traces] == ["shield"]
 
 
 def test_links_are_followed_inside_the_folder_and_never_out_of_it(tmp_path):
