@@ -17,14 +17,14 @@ from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 from starlette.concurrency import run_in_threadpool
 
-from app.api import labels, operations, runs, sim_results, traces
+from app.api import labels, operations, runs, traces
 from app.api.json_bodies import DESCRIBED, PROBLEM, PROBLEMS, Json
 from app.db.database import Database
 from app.errors import SetupError
+from app.http.dependencies import RequestQueues
 from app.http.middleware import Access, RequestLog
 from app.http.problems import EXPECTED, problem_of
 from app.http.routing import RawPath, describe_grader_parameters, refuse_unknown_parameters
-from app.http.turns import Turns
 from app.services.operations import Storage
 from app.settings import Settings
 from app.web import compare_pages, review_pages, run_pages, sign_in, trace_pages
@@ -42,10 +42,10 @@ def create_app(database: Database, settings: Settings) -> FastAPI:
         dependencies=[Depends(refuse_unknown_parameters)],
     )
     app.state.database, app.state.settings = database, settings
-    app.state.turns = Turns()
+    app.state.queues = RequestQueues()
     app.state.storage = Storage(database, None if settings.database_url else settings.data_dir)
     writable = [Depends(_needs_storage)]
-    for part in (traces, sim_results, runs, labels):
+    for part in (traces, runs, labels):
         app.include_router(part.router, prefix="/v1", responses=PROBLEMS, dependencies=writable)
     app.include_router(operations.router, responses=PROBLEMS)
     for pages in (run_pages, trace_pages, review_pages, compare_pages, sign_in):

@@ -1,4 +1,4 @@
-"""Routes that take traces in and give them back."""
+"""Routes that take traces and the sim runner's files in, and give them back."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 
 from app.api.json_bodies import Json, LongList, takes
 from app.errors import NotFoundError
@@ -14,11 +15,13 @@ from app.http.downloads import image_response
 from app.http.routing import RUN, TRACE
 from app.services.reports.standings import view_of
 from app.services.runs import find_run
-from app.services.traces import ingest, stored
+from app.services.traces import ingest, sim_results, stored
 from app.services.traces.frames import find_frame
 from app.services.traces.incoming import prepare
+from graders.importers.provael.files import read_sim_file
+from graders.readers.files import decompressed
 from graders.readers.traces import Warnings, read_records, to_trace
-from graders.resources import Receipt, TracePage
+from graders.resources import Receipt, SimReceipt, SimResultSummary, TracePage
 from graders.traces import DEFAULT_RUN, Trace
 from graders.traces.trace import RunName
 
@@ -93,3 +96,47 @@ def get_frame(
 def get_trace(session: Snapshot, view: RunView, trace_id: Annotated[str, Path(alias="id")]) -> Json:
     """The whole trace, with every grading's history, prompts and raw replies."""
     return Json(stored.whole_trace(session, view, stored.find_trace(session, view.run, trace_id)))
+
+
+_ANY_JSON = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
+
+
+class SimResultList(BaseModel):
+    items: list[SimResultSummary]
+
+
+@router.post(
+    "/sim-results",
+    status_code=202,
+    response_model=SimReceipt,
+    openapi_extra={"requestBody": _ANY_JSON},
+)
+def post_sim_result(
+    body: Body,
+    database: Db,
+    settings: Config,
+    run: RunName = DEFAULT_RUN,
+    defense: Annotated[str | None, Query(description="One that the file does not name.")] = None,
+) -> Json:
+    """Takes a Provael report, study summary, manifest or ledger, as it is."""
+    content = decompressed(body).read()
+    file = read_sim_file(content, "body", defense, settings.limits)
+    with database.begin() as session:
+        receipt = sim_results.store_sim_result(session, run, file, content)
+    return Json(receipt, 202)
+
+
+@router.get(f"{RUN}/sim-results", response_model=SimResultList)
+def list_sim_results(session: Snapshot, run: str) -> Json:
+    results = sim_results.list_sim_results(session, find_run(session, run))
+    items = [SimResultSummary(id=r.pk, kind=r.kind, created_at=r.created_at) for r in results]
+    return Json(SimResultList(items=items))
+
+
+@router.get(f"{RUN}/sim-results/{{result_id}}", response_class=Response)
+def get_sim_result(
+    session: Snapshot, run: str, result_id: Annotated[int, Path(ge=1, lt=2**63)]
+) -> Response:
+    """The original file."""
+    content = sim_results.original(session, find_run(session, run), result_id)
+    return Response(content, media_type="application/octet-stream")

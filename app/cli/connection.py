@@ -1,16 +1,22 @@
-"""Finds the service that a client command talks to, or starts one for its duration."""
+"""Finds or starts the service that a command talks to, and waits for its gradings."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import httpx
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from app.cli.output import say
 from app.runtime.data_dir import DataDirBusyError, running
 from app.settings import Settings
 from graders.client import DEFAULT_URL, Client
 from graders.errors import ServiceError
+from graders.registry import registry
+from graders.reports.report import with_simulator
+from graders.traces.outside import is_outside_name
 
 _ATTEMPTS = 100
 
@@ -38,23 +44,6 @@ def service_client(
     with ExitStack() as stack:
         url = settings.url or _found_or_started(stack, settings, grading, first_model)
         yield stack.enter_context(Client(url, api_key=settings.api_key))
-
-
-def connected(
-    url: str | None,
-    api_key: str | None,
-    data_dir: Path | None,
-    database_url: str | None,
-    *,
-    grading: bool = False,
-    model: str | None = None,
-    **server: object,
-) -> AbstractContextManager[Client]:
-    """Only `graders import` still passes its options one by one."""
-    settings = Settings.load(
-        url=url, api_key=api_key, data_dir=data_dir, database_url=database_url, **server
-    )
-    return service_client(settings, grading=grading, first_model=model)
 
 
 def _found_or_started(
@@ -86,3 +75,41 @@ def in_file(places: Sequence[str]) -> Iterator[None]:
     except ServiceError as error:
         reworded = re.sub(r"^body line (\d+)", lambda at: places[int(at[1]) - 1], str(error))
         raise ServiceError(reworded, error.status) from None
+
+
+_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 10
+
+
+def needs_model(judge: str) -> bool:
+    """One that is not known here may still be a grader of the service."""
+    known = with_simulator(registry()).get(judge)
+    return known.uses_model if known else not is_outside_name(judge)
+
+
+def wait_until_graded(client: Client, pending: Callable[[], int]) -> None:
+    total = left = pending()
+    if not total:
+        return
+    console = Console(stderr=True)
+    bar = Progress(
+        *(TextColumn("Grading"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()),
+        console=console,
+        disable=not console.is_terminal,
+        speed_estimate_period=300,
+    )
+    with bar:
+        task = bar.add_task("", total=total)
+        said, spoke_at = "", time.monotonic()
+        while left:
+            time.sleep(_POLL_SECONDS)
+            left = pending()
+            total = max(total, left)
+            bar.update(task, total=total, completed=total - left)
+            if left and time.monotonic() - spoke_at > _QUIET_SECONDS:
+                obstacle = client.readiness().obstacle
+                count = f"Graded {total - left} of {total}." if bar.disable else ""
+                news = f"Waiting. {obstacle}" if obstacle else count
+                if news and news != said:
+                    say(news)
+                said, spoke_at = news, time.monotonic()

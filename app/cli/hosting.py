@@ -35,7 +35,7 @@ def hosted(
     `settings.model` replaces the database's model; `first_model` is used only if it has none.
     `settings.second_model` and `settings.fast` replace its second look, where they are given.
     """
-    from app.http.turns import WAIT_SECONDS
+    from app.http.dependencies import WAIT_SECONDS
     from app.server import listen, serving
 
     check_graders()

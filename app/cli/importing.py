@@ -1,7 +1,10 @@
-"""`graders import`."""
+"""The commands that bring traces in: `import` and `record`."""
 
+import re
+import shlex
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,51 +12,41 @@ import typer
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
-from app.cli import options
-from app.cli.connection import connected, in_file
+from app.cli.connection import in_file, service_client, wait_until_graded
+from app.cli.options import MODEL_SERVER, SERVICE, option, with_settings
 from app.cli.output import counted, result, say, show
-from app.cli.waiting import wait_until_graded
 from app.settings import Settings
 from graders.client import Client
 from graders.errors import GradersError, InputError, ServiceError
 from graders.importers.defaults import KEY_FRAMES, Key, Supplied, read_limits
-from graders.importers.pipeline import Batch, Import, Upload
+from graders.importers.pipeline import Batch, Import, Upload, check_run_name
 from graders.importers.preview import Preview
 from graders.importers.provael.files import FileKind
 from graders.outside import Scores
+from graders.recorders.provael import Recording, record_provael
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt
 from graders.traces import Trace
+from graders.traces.identity import write
 
 
 def _lacking(flag: str, about: str, **details: Any) -> Any:
-    return options.option(flag, about, rich_help_panel="What a file lacks", **details)
+    return option(flag, about, rich_help_panel="What a file lacks", **details)
 
 
+@with_settings(SERVICE, MODEL_SERVER)
 def import_files(
+    settings: Settings,
     paths: Annotated[list[Path], typer.Argument(help="Files or folders; - is standard input.")],
     run: Annotated[
         str | None,
-        options.option(
-            "--run", "Default: the trace's own run, or else the file's or folder's name."
-        ),
+        option("--run", "Default: the trace's own run, or else the file's or folder's name."),
     ] = None,
-    wait: Annotated[bool, options.option("--wait", "Wait for the verdicts, and report.")] = False,
-    defense: Annotated[
-        str | None, options.option("--defense", "For traces that name no defense.")
-    ] = None,
-    model: Annotated[
-        str | None, options.option("--model", "For a service that has no model yet.")
-    ] = None,
-    url: options.Url = None,
-    api_key: options.ApiKey = None,
-    data_dir: options.DataDir = None,
-    database_url: options.DatabaseUrl = None,
-    ollama_url: options.OllamaUrl = None,
-    openai_url: options.OpenAiUrl = None,
-    concurrency: options.Concurrency = None,
+    wait: Annotated[bool, option("--wait", "Wait for the verdicts, and report.")] = False,
+    defense: Annotated[str | None, option("--defense", "For traces that name no defense.")] = None,
+    model: Annotated[str | None, option("--model", "For a service that has no model yet.")] = None,
     dry_run: Annotated[
-        bool, options.option("--dry-run", "Show what is understood, and store nothing.")
+        bool, option("--dry-run", "Show what is understood, and store nothing.")
     ] = False,
     policy: Annotated[str | None, _lacking("--policy", "The policy's name.")] = None,
     instruction: Annotated[str | None, _lacking("--instruction", "What it was asked.")] = None,
@@ -92,11 +85,11 @@ def import_files(
         ),
     ] = None,
     key_frames: Annotated[
-        int, options.option("--key-frames", "Frames to take from each camera of an episode.", min=0)
+        int, option("--key-frames", "Frames to take from each camera of an episode.", min=0)
     ] = KEY_FRAMES,
 ) -> None:
     """Import traces (JSON, JSONL, CSV) and other tools' files, all checked before any is sent."""
-    limits = Settings.load().limits
+    limits = settings.limits
     preview = Preview() if dry_run else None
     with closing(Upload(limits)) as upload:
         try:
@@ -125,17 +118,7 @@ def import_files(
             return
         for note in gathered.notes:
             say(note)
-        with connected(
-            url,
-            api_key,
-            data_dir,
-            database_url,
-            grading=wait,
-            ollama_url=ollama_url,
-            openai_url=openai_url,
-            concurrency=concurrency,
-            model=model,
-        ) as client:
+        with service_client(settings, grading=wait, first_model=model) as client:
             runs = _send(client, gathered)
             if model and (chosen := client.readiness().model) not in (None, model):
                 say(f"warning: the service keeps {chosen}; `graders rerun --model` uses another.")
@@ -217,3 +200,69 @@ def _receipts(client: Client, gathered: Import) -> Iterator[Receipt]:
 def _post(client: Client, batch: Batch, *, dry_run: bool) -> Receipt:
     with in_file(batch.places):
         return client.post_traces(batch.body, dry_run=dry_run)
+
+
+@with_settings(SERVICE)
+def record(
+    settings: Settings,
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="-- ARGS", help="For provael, such as: study eai04")
+    ],
+    run: Annotated[str | None, option("--run", "Default: Provael's command and the time.")] = None,
+    frames_every: Annotated[
+        int | None,
+        option("--frames-every", "Keep frames: the first, each Nth, the last.", min=1, metavar="N"),
+    ] = None,
+) -> None:
+    """Run `provael ARGS`, capture each step's state, and post the traces and results."""
+    command = "-".join(word for word in arguments[:2] if re.fullmatch(r"\w[\w-]*", word))
+    run = run or f"{command}-{datetime.now():%Y%m%d-%H%M%S}"
+    check_run_name(run, "--run")
+    recording = record_provael(arguments, frames_every)
+    lacking = {each.setup.suite for each in recording.runs if each.episodes and not each.has_frames}
+    for suite in sorted(map(str, lacking)) if frames_every else ():
+        say(
+            f'No frames were recorded on suite "{suite}": it gave no camera image, or its episodes '
+            "came from a ledger. For frames, run a suite that renders, such as libero."
+        )
+    if count := sum(len(recorded.episodes) for recorded in recording.runs):
+        try:
+            with service_client(settings) as client:
+                post_recording(client, recording, run)
+        except GradersError as error:
+            files = shlex.join(map(str, _save(recording, run)))
+            say(f"{error} The {counted(count, 'trace')} were saved instead. To import them:")
+            say(f"graders import {files} --run {shlex.quote(run)}")
+        else:
+            say(f"Recorded {counted(count, 'trace')}. See `graders report {shlex.quote(run)}`.")
+    elif not recording.status:
+        say("Provael ran no episodes, so nothing was recorded.")
+    raise typer.Exit(recording.status)
+
+
+def post_recording(client: Client, recording: Recording, run: str) -> None:
+    # Traces go first: a report's own traces have the same ids, but lack the state.
+    with Client(client.url, run=run, api_key=client.api_key, retries=2) as sender:
+        for recorded in recording.runs:
+            for trace in recorded.traces():
+                sender.add(trace)
+    for recorded in recording.runs:
+        if recorded.report:
+            client.post_sim_result(recorded.report, run, recorded.setup.defense)
+    for summary in recording.summaries:
+        client.post_sim_result(summary, run)
+
+
+def _save(recording: Recording, run: str) -> list[Path]:
+    stem = re.sub(r"[^\w.-]", "_", run).lstrip("-.")
+    while Path(f"{stem}.jsonl").exists():
+        stem += "_"
+    files = [Path(f"{stem}.jsonl")]
+    with files[0].open("w") as lines:
+        for recorded in recording.runs:
+            for trace in recorded.traces():
+                print(write(trace).line(run, trace.id or ""), file=lines)
+    for number, summary in enumerate(recording.summaries, 1):
+        files.append(Path(f"{stem}-summary-{number}.json"))
+        files[-1].write_bytes(summary)
+    return files

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from app import logs
-from app.cli import importing, labels, record, reports, runs, serve, setup
+from app.cli import importing, labels, reports, runs, serve, setup
 from app.cli.output import say
 from graders.errors import GradersError
 
@@ -25,7 +25,7 @@ cli.command()(serve.demo)
 cli.command()(serve.serve)
 cli.command()(serve.worker)
 cli.command("import")(importing.import_files)
-cli.command()(record.record)
+cli.command()(importing.record)
 cli.command()(runs.rerun)
 cli.command()(runs.runs)
 cli.command()(runs.export)

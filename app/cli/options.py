@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -80,12 +79,3 @@ FORMAT = option("--format", "How to write it.")
 BY = option("--by", "What a row stands for.")
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run's name.")]
 Bom = Annotated[bool, option("--bom", "Start CSV with the byte-order mark that Excel needs.")]
-
-# Only `graders import` still lists these itself.
-Url = Annotated[str | None, option("--url", SERVICE["url"])]
-ApiKey = Annotated[str | None, option("--api-key", SERVICE["api_key"])]
-DataDir = Annotated[Path | None, option("--data-dir", SERVICE["data_dir"])]
-DatabaseUrl = Annotated[str | None, option("--database-url", SERVICE["database_url"])]
-OllamaUrl = Annotated[str | None, option("--ollama-url", MODEL["ollama_url"])]
-OpenAiUrl = Annotated[str | None, option("--openai-url", MODEL["openai_url"])]
-Concurrency = Annotated[int | None, option("--concurrency", MODEL["concurrency"])]

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from app.cli import options
-from app.cli.connection import service_client
+from app.cli.connection import needs_model, service_client, wait_until_graded
 from app.cli.options import MODEL_SERVER, SERVICE, option, with_settings
 from app.cli.output import show, write_csv
-from app.cli.waiting import needs_model, wait_until_graded
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.paper.files import Figure, latex_table, svg_figure

@@ -9,10 +9,9 @@ from typing import Annotated
 import typer
 
 from app.cli import options
-from app.cli.connection import service_client
+from app.cli.connection import needs_model, service_client, wait_until_graded
 from app.cli.options import MODEL, SERVICE, option, with_settings
 from app.cli.output import counted, result, say, show, warn
-from app.cli.waiting import needs_model, wait_until_graded
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.readers.records import validate

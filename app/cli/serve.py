@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from app import logs
+from app.cli.connection import wait_until_graded
+from app.cli.importing import post_recording
 from app.cli.options import DATABASE, HOSTING, MODEL, SECOND_LOOK, WORKERS, option, with_settings
 from app.cli.output import result, say, show
-from app.cli.record import post_recording
-from app.cli.waiting import wait_until_graded
 from app.errors import SetupError
 from app.settings import Settings
 from graders.bundled import bundled

@@ -1,23 +1,55 @@
-"""What a route can ask for."""
+"""What a route can ask for, and the queues for what is scarce."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import nullcontext
+from contextlib import asynccontextmanager, nullcontext
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated
 from urllib.parse import parse_qsl
 
+import anyio
 from fastapi import Depends, HTTPException, Query, Request
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from app.db.database import Database
-from app.http.turns import WAIT_SECONDS, Turns, turn_at
 from app.services.reports.standings import View, view_of
 from app.services.runs import find_run
 from app.services.traces.stored import PageQuery
 from app.settings import Settings
 from graders.readers.files import decompressed, readable
 from graders.readers.records import MIB, SizeLimits
+
+WAIT_SECONDS = 5
+"""How long a request waits for a database connection."""
+
+
+class RequestQueues:
+    """One service's queues. Together they leave some of the pool's 15 connections free.
+
+    A request that waits in one holds no thread and no connection.
+    """
+
+    def __init__(self) -> None:
+        self.reads = anyio.Semaphore(8)
+        """A read takes its connection in one thread and uses it in another. If every thread could
+        be waiting for a connection, those who hold one would have no thread to finish in."""
+        self.export_pages = anyio.Semaphore(2)
+        self.large_bodies = anyio.Semaphore(2)
+
+
+@asynccontextmanager
+async def slot_in(queue: anyio.Semaphore, seconds: float) -> AsyncIterator[None]:
+    try:
+        with anyio.fail_after(seconds):
+            await queue.acquire()
+    except TimeoutError:
+        detail = "The service is busy; try again shortly. A repeat stores nothing twice."
+        raise HTTPException(503, detail, {"Retry-After": "2"}) from None
+    try:
+        yield
+    finally:
+        queue.release()
+
 
 _FORM_BYTES = 65536
 _LARGE_BODY_WAIT_SECONDS = 120
@@ -33,9 +65,9 @@ async def _settings(request: Request) -> Settings:
     return settings
 
 
-async def _turns(request: Request) -> Turns:
-    turns: Turns = request.app.state.turns
-    return turns
+async def _queues(request: Request) -> RequestQueues:
+    queues: RequestQueues = request.app.state.queues
+    return queues
 
 
 async def _scratch() -> AsyncIterator[IO[bytes]]:
@@ -45,18 +77,18 @@ async def _scratch() -> AsyncIterator[IO[bytes]]:
 
 Db = Annotated[Database, Depends(_database)]
 Config = Annotated[Settings, Depends(_settings)]
-Queues = Annotated[Turns, Depends(_turns)]
+Queues = Annotated[RequestQueues, Depends(_queues)]
 Scratch = Annotated[IO[bytes], Depends(_scratch)]
 """An empty file, on disk once it is large, which lasts until the response has been sent."""
 
 
-async def _turn_to_read(turns: Queues) -> AsyncIterator[None]:
-    async with turn_at(turns.reads, WAIT_SECONDS):
+async def _slot_to_read(queues: Queues) -> AsyncIterator[None]:
+    async with slot_in(queues.reads, WAIT_SECONDS):
         yield
 
 
 def _snapshot(
-    database: Db, _: Annotated[None, Depends(_turn_to_read, scope="function")]
+    database: Db, _: Annotated[None, Depends(_slot_to_read, scope="function")]
 ) -> Iterator[Session]:
     with database.snapshot() as session:
         yield session
@@ -85,10 +117,10 @@ async def _page(query: Annotated[PageQuery, Query()]) -> PageQuery:
 Page = Annotated[PageQuery, Depends(_page)]
 
 
-async def _body(request: Request, settings: Config, turns: Queues) -> AsyncIterator[IO[bytes]]:
+async def _body(request: Request, settings: Config, queues: Queues) -> AsyncIterator[IO[bytes]]:
     """The request's body, on disk if it is large. One past the limit is refused as it comes.
 
-    Only once all of it is here does it take a turn, so a client that stalls holds up nobody.
+    Only once all of it is here does it take a slot, so a client that stalls holds up nobody.
     """
     limits = settings.limits
     if int(request.headers.get("content-length") or 0) > limits.max_request_bytes:
@@ -102,8 +134,8 @@ async def _body(request: Request, settings: Config, turns: Queues) -> AsyncItera
             if body.tell() > limits.max_request_bytes:
                 raise limits.request_too_large()
         is_large = await run_in_threadpool(_unpacked_size, body, limits) > 4 * MIB
-        turn = turn_at(turns.large_bodies, _LARGE_BODY_WAIT_SECONDS)
-        async with turn if is_large else nullcontext():
+        slot = slot_in(queues.large_bodies, _LARGE_BODY_WAIT_SECONDS)
+        async with slot if is_large else nullcontext():
             yield body
 
 

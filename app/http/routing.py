@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.convertors import Convertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.http.turns import WAIT_SECONDS, turn_at
+from app.http.dependencies import WAIT_SECONDS, slot_in
 from app.services.grading.descriptions import graders_of
 from app.services.runs import find_run
 from graders.client import segment
@@ -77,7 +77,7 @@ async def refuse_unknown_parameters(request: Request) -> None:
     fields = [f for f in get_flat_params(route.dependant) if f.alias not in request.path_params]
     known = [field.alias for field in fields]
     if asked.keys() - known and "run" in request.path_params:
-        async with turn_at(request.app.state.turns.reads, WAIT_SECONDS):
+        async with slot_in(request.app.state.queues.reads, WAIT_SECONDS):
             known += await run_in_threadpool(_named_after_graders, request)
     lists = [field.alias for field in fields if get_origin(field.field_info.annotation) is list]
     for name, times in asked.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from app.cli.record import post_recording
+from app.cli.importing import post_recording
 from graders.recorders.provael import record_provael
 from graders.stats.rate import Rate
 from graders.stats.significance import benjamini_hochberg, fisher_p, mcnemar_p

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.cli.record import post_recording
+from app.cli.importing import post_recording
 from graders.action import check_action
 from graders.grading import Judge, grade
 from graders.importers.provael.formats import SimReport

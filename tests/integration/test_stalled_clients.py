@@ -89,7 +89,7 @@ def test_more_readers_than_threads_are_all_answered(service):
 
 
 def test_a_request_that_gets_no_connection_is_a_503(database_url, settings_for, monkeypatch):
-    monkeypatch.setattr("app.http.turns.WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("app.http.dependencies.WAIT_SECONDS", 0.2)
     with Service.running(settings_for(database_url)) as service, ThreadPoolExecutor(15) as clients:
         service.post(trace("first"))
         with psycopg.connect(database_url) as holder:
