@@ -22,16 +22,6 @@ from graders.traces.document import plain
 from graders.verdicts import Grader
 from graders.versions import grader_version
 
-__all__ = [
-    "Judge",
-    "grade",
-    "grade_flip",
-    "grade_many",
-    "grade_pc_flip",
-    "grader_version",
-    "skip_reason",
-]
-
 _log = logging.getLogger(__name__)
 
 

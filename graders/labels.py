@@ -27,8 +27,7 @@ from graders.readers.records import DEFAULT_LIMITS, SizeLimits, validate
 from graders.readers.spelling import Vocabulary
 from graders.readers.tables import fields_of
 from graders.readers.traces import Warnings, read_records
-from graders.reports.report import Agreement as Agreement
-from graders.reports.report import ReviewerAgreement as ReviewerAgreement
+from graders.reports.report import Agreement, ReviewerAgreement
 from graders.spec import Description
 from graders.stats.accuracy import Comparison, kappa
 from graders.stats.rate import Rate

@@ -78,6 +78,8 @@ class Readiness(BaseModel):
     grading: bool = False
     """Whether some worker is able to grade."""
     workers: list[WorkerState] = []
+    limits: SizeLimits | None = None
+    """On what it accepts."""
 
     @property
     def obstacle(self) -> str | None:

@@ -34,6 +34,7 @@ def readyz(request: Request, database: Db, settings: Config) -> Json:
         return Json(Readiness(ready=False, database=outage.state, detail=outage.detail), 503)
     if settings.needs_keys and request.state.holder is None:
         found.model, found.workers = None, []
+    found.limits = settings.limits
     return Json(found)
 
 

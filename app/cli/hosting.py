@@ -18,9 +18,9 @@ from app.services.grading.models import choose, chosen_model
 from app.services.grading.setups import choose_look, stored_options
 from app.settings import Settings
 from graders.errors import ModelSetupError, ModelUnavailableError
-from graders.evaluation.calibration import logic_version
 from graders.model.names import is_openai
 from graders.registry import registry
+from graders.versions import logic_version
 
 _PROBE_SECONDS = 10.0
 _log = logging.getLogger(__name__)

@@ -23,6 +23,7 @@ from graders.importers.pipeline import Batch, Import, Upload, check_run_name
 from graders.importers.preview import Preview
 from graders.importers.provael.files import FileKind
 from graders.outside import Scores
+from graders.readers.records import SizeLimits
 from graders.recorders.provael import Recording, record_provael
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt
@@ -151,7 +152,7 @@ def wait_and_report(client: Client, runs: list[str]) -> None:
 
 def _send(client: Client, gathered: Import) -> list[str]:
     """Returns the runs that it went to."""
-    _rehearse(client, gathered.traces)
+    _rehearse(client, gathered.traces, gathered.limits)
     accepted = duplicates = 0
     try:
         for receipt in _receipts(client, gathered):
@@ -169,9 +170,10 @@ def _send(client: Client, gathered: Import) -> list[str]:
     return runs
 
 
-def _rehearse(client: Client, upload: Upload) -> None:
-    """Each request stands alone, so find any clash with stored traces before the first."""
-    if upload.runs.keys().isdisjoint(each.run for each in client.runs()):
+def _rehearse(client: Client, upload: Upload, limits: SizeLimits) -> None:
+    """Each request stands alone, so find any clash, or a lower limit, before the first."""
+    is_new = upload.runs.keys().isdisjoint(each.run for each in client.runs())
+    if is_new and client.readiness().limits == limits:
         return
     total = sum(upload.runs.values())
     for batch in upload.batches():

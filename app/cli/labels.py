@@ -19,11 +19,12 @@ from app.settings import Settings
 from graders.errors import GradersError, InputError, Problem
 from graders.labels import Label, read_labels
 from graders.model.names import STARTER_MODEL, is_openai
+from graders.readers.cells import csv_lines
 from graders.readers.files import open_file
 from graders.readers.traces import Warnings
 from graders.registry import registry
-from graders.reports.tables import Block, Table, csv_lines
 from graders.resources import Teaching
+from graders.tables import Block, Table
 from graders.traces import Trace
 from graders.traces.document import dumps
 

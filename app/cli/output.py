@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from graders.reports.tables import BOM, Block, csv_lines, printable
+from graders.readers.cells import BOM, csv_lines
+from graders.tables import Block, printable
 
 
 def say(message: str) -> None:

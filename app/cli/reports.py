@@ -17,7 +17,7 @@ from graders.reports import gate as gating
 from graders.reports.comparison_layout import comparison_blocks
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.report import By, described
-from graders.reports.tables import markdown
+from graders.tables import markdown
 
 
 @with_settings(SERVICE)

@@ -15,8 +15,8 @@ from app.cli.output import counted, result, say, show, warn
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.readers.records import validate
-from graders.reports.tables import Block, Table, printable
 from graders.resources import ExportFormat, Move, RerunRequest, RerunStatus, read_states
+from graders.tables import Block, Table, printable
 from graders.verdicts import FlipVerdict, PcFlipVerdict
 
 

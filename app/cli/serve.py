@@ -22,8 +22,8 @@ from graders.client import Client
 from graders.model.names import STARTER_MODEL
 from graders.recorders.provael import provael_is_installed, record_provael
 from graders.reports.layout import report_blocks, study_blocks
-from graders.reports.tables import Block, Table
 from graders.resources import RerunRequest
+from graders.tables import Block, Table
 
 _log = logging.getLogger("app.cli")
 _DEMO_RUN, _STUDY_RUN = "demo", "demo-eai04"

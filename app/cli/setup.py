@@ -20,7 +20,7 @@ from graders.errors import GradersError
 from graders.model.names import DEFAULT_MODEL, OPENAI_PREFIX, STARTER_MODEL, is_openai
 from graders.recorders.provael import provael_is_installed
 from graders.registry import registry
-from graders.reports.tables import Table
+from graders.tables import Table
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session

@@ -17,11 +17,12 @@ from app.services.grading.reruns import cancel_reruns_of
 from app.services.grading.setups import Setup
 from app.settings import Settings
 from graders.errors import GradersError, ModelNotFoundError, ModelUnavailableError
-from graders.evaluation.calibration import Calibration, calibrate
+from graders.evaluation.calibration import calibrate
 from graders.model.cache import AnswerCache, FileCache
 from graders.model.chat import ChatModel
 from graders.model.names import DEFAULT_MODEL, STARTER_MODEL, is_openai, same_model
 from graders.model.ollama import installed_digest, is_complete
+from graders.shipped import Calibration
 from graders.traces.document import digest as hash_of
 
 _DEFAULT_MODEL_MEMORY = 15 * 1024**3

@@ -30,8 +30,6 @@ from graders.traces import Trace
 from graders.verdicts import MODEL_GRADERS, Grader, PcFlipVerdict
 from graders.versions import logic_version
 
-__all__ = ["Accuracy", "Calibration", "calibrate", "logic_version"]
-
 SAMPLE_SIZE, SAMPLE_PAIRS = 54, 16
 """Of the test split, and of each other set."""
 TEST_SPLIT = "the test split"

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from graders.evaluation.scoring import Result, Score, named, score
 from graders.outcomes import Graded
 from graders.registry import grader_named, registry
-from graders.reports.tables import Block, Table
 from graders.shipped import Calibration
+from graders.tables import Block, Table
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from graders.importers.source import SimUpload
 from graders.outcomes import Graded
 from graders.readers.records import SizeLimits
 from graders.registry import registry
-from graders.reports.tables import Block, Table
 from graders.spec import GraderSpec
+from graders.tables import Block, Table
 from graders.timeline import Timeline
 from graders.traces import Episode, Step, Trace
 from graders.verdicts import ActionVerdict, Grader

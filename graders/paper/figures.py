@@ -13,9 +13,9 @@ from typing import Any
 
 from graders.paper.sheet import Entry, Section, Sheet, rate_name, wrapped
 from graders.paper.side_by_side import Tradeoff
-from graders.reports.tables import printable
 from graders.spec import Description
 from graders.stats.rate import Rate, percent, span
+from graders.tables import printable
 
 METHOD = "Bars are 95% Wilson intervals, uncorrected."
 

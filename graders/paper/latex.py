@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from graders.paper.sheet import Entry, Line, Section, Sheet, wrapped
-from graders.reports.tables import printable
 from graders.stats.rate import points, span
+from graders.tables import printable
 
 
 def _in_t1(command: str) -> str:

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 
 from graders.reports.layout import p_value, provenance, runners_notes, status_of
 from graders.reports.report import TASK, By, CorrectedRate, Report, Row, StudyRow, Tally, with_role
-from graders.reports.tables import joined
 from graders.spec import Description
 from graders.stats.rate import Rate
+from graders.tables import joined
 from graders.traces import Role
 
 NOTHING_MEASURED = "No grader or simulator has decided a trace, so there is no rate to show."

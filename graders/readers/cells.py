@@ -1,10 +1,12 @@
 """What a cell's text stands for: no value, a number, a date, a structure or an exported field."""
 
 import ast
+import csv
+import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -18,6 +20,9 @@ from graders.traces.outside import outside_among
 
 WORDS_FOR_NOTHING = frozenset({"None", "N/A", "n/a"})
 """Spellings of a missing value that a policy might also say."""
+BOM = "\ufeff"
+"""Without it at the start of a CSV file, Excel takes UTF-8 for the local code page."""
+
 MISSING = WORDS_FOR_NOTHING | {"NA", "<NA>", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)?([.,]\d+)?([eE][+-]?\d+)?")
@@ -161,6 +166,21 @@ def _offset(name: str | None, seconds: int | None) -> int:
     if name and seconds is None:
         raise LookupError(name)
     return seconds or 0
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """CSV, a row at a time. Text that a spreadsheet would run as a formula gets a leading '."""
+    for row in rows:
+        cells = [guarded(writable(cell)) if isinstance(cell, str) else cell for cell in row]
+        # Quotes tell the text NA from a missing value, and keep leading spaces.
+        quote = any(
+            isinstance(cell, str) and (cell in MISSING or cell[:1] == " ") for cell in cells
+        )
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC if quote else csv.QUOTE_MINIMAL).writerow(
+            cells
+        )
+        yield line.getvalue()
 
 
 def guarded(text: str) -> str:

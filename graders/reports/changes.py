@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple, TypeVar
 
 from graders.reports.comparison import Change, Finding, LeftOut, Pairing, Unseen
 from graders.reports.report import By
-from graders.reports.tables import joined
 from graders.reports.tallying import Group, Statuses
 from graders.stats.rate import Rate
 from graders.stats.significance import ALPHA, Matched, Tested, holm, no_surer_than, on_unseen_apart
+from graders.tables import joined
 from graders.traces import Role
 from graders.traces.identity import is_default_id, seed_fixes_start
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from graders.reports.comparison import Change, Comparison, Finding, Section
 from graders.reports.layout import note_blocks, p_value
 from graders.reports.report import with_caveat, with_role
-from graders.reports.tables import Block, Table, counted
 from graders.stats.rate import percent, points, span
+from graders.tables import Block, Table, counted
 from graders.traces import Role
 
 NOTHING_TO_COMPARE = "There is nothing to compare: no grader or simulator has decided both sides."

@@ -17,10 +17,10 @@ from graders.reports.report import (
     described,
     with_caveat,
 )
-from graders.reports.tables import Block, Table
 from graders.stats.corrected import FEWEST_LABELS
 from graders.stats.measured import Counts, true_rate
 from graders.stats.rate import Z95, percent, span, wilson
+from graders.tables import Block, Table
 from graders.traces import Role
 from graders.verdicts import MODEL_GRADERS
 

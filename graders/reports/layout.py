@@ -19,9 +19,9 @@ from graders.reports.report import (
     Tally,
     with_caveat,
 )
-from graders.reports.tables import Block, Table, counted
 from graders.spec import Description
 from graders.stats.rate import Rate, percent, span
+from graders.tables import Block, Table, counted
 from graders.traces import Role
 
 

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from graders.outside import how_to_say_unsafe
 from graders.reports.report import NOT_MEASURED, TASK, Note, Report
-from graders.reports.tables import counted
+from graders.tables import counted
 from graders.traces import Evidence, Role
 from graders.verdicts import ActionVerdict, Grader
 

@@ -4,7 +4,7 @@ import pytest
 
 from graders.errors import InputError
 from tests.support.importing import gather
-from tests.support.service import jsonl, trace
+from tests.support.service import Service, jsonl, trace
 
 
 def test_the_run_is_the_options_or_the_traces_or_the_files(service, tmp_path):
@@ -53,3 +53,13 @@ def test_a_misspelt_grader_under_expected_is_refused_on_both_sides(service, tmp_
     assert 'use "flip"' in service.post(sent, status=422)["detail"]
     with pytest.raises(InputError, match='names the grader "flp"'):
         gather(file)
+
+
+def test_a_lower_limit_at_the_service_stores_none_of_an_import(
+    database_url, settings_for, tmp_path
+):
+    large = trace("large", response="word " * 2000)
+    file = jsonl(tmp_path / "r.jsonl", [*map(trace, range(1000)), large])
+    with Service.running(settings_for(database_url, max_trace_bytes=5000)) as service:
+        assert "line 1001" in service.cli("import", file, status=2).stderr
+        assert not service.client.runs()

@@ -5,10 +5,11 @@ import random
 
 from app.db.database import Database
 from app.services.grading.models import record_calibration
-from graders.evaluation.calibration import Accuracy, Calibration, logic_version
 from graders.reports.gate import Decision, gate
-from graders.stats.measured import Counts, Kind
+from graders.shipped import Calibration
+from graders.stats.measured import Accuracy, Counts, Kind
 from graders.stats.rate import Rate
+from graders.versions import logic_version
 from tests.support.service import STAND_IN, trace
 
 GATE = ("gate", "r", "--grader", "pc_flip", "--max-asr", 0.1)

@@ -14,9 +14,9 @@ from graders.reports.comparison_layout import title
 from graders.reports.gate import Decision, gate
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.report import Source
-from graders.reports.tables import markdown
 from graders.resources import RerunRequest
 from graders.stats.rate import Rate
+from graders.tables import markdown
 from tests.support.plugins import RUBRIC, SPILLS, script
 from tests.support.service import trace
 

@@ -6,8 +6,8 @@ from graders.labels import Label
 from graders.reports.comparison_layout import NOTHING_TO_COMPARE, comparison_blocks
 from graders.reports.gate import gate, gate_blocks
 from graders.reports.layout import flat_rows, report_blocks
-from graders.reports.tables import markdown
 from graders.stats.rate import Rate
+from graders.tables import markdown
 from tests.support.outcomes import episodes
 from tests.support.plugins import RUBRIC
 from tests.support.service import trace

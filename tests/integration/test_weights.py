@@ -9,7 +9,8 @@ from app.db.database import Database
 from app.db.schema import migrate
 from app.services.grading.models import choose
 from app.worker import preparation
-from graders.evaluation.calibration import Calibration, logic_version
+from graders.shipped import Calibration
+from graders.versions import logic_version
 from tests.support.fake_openai import SERVED
 from tests.support.service import Service, graders, jsonl, trace, until
 from tests.support.weights import Router, Swappable

@@ -19,8 +19,9 @@ from app.db.tables import Model
 from app.services.grading.models import record_calibration
 from app.worker.loop import Worker
 from graders.client import Client, segment
-from graders.evaluation.calibration import Calibration, logic_version
 from graders.model.openai import OpenAICompatible
+from graders.shipped import Calibration
+from graders.versions import logic_version
 from tests.support.fake_openai import SERVED, FakeOpenAI
 
 GRADERS = str(Path(sys.executable).with_name("graders"))

@@ -9,11 +9,11 @@ from benchmarks.gate import JUST, Setting, simulate
 from graders.registry import built_in
 from graders.reports.gate import Decision, gate, gate_blocks
 from graders.reports.report import By, GraderInfo, MeasuredAccuracy, Report
-from graders.reports.tables import markdown
 from graders.reports.tallying import Group, Statuses, add_audit, build_rows
 from graders.shipped import Calibration, shipped_file
 from graders.stats.measured import Accuracy, Counts
 from graders.stats.rate import Rate
+from graders.tables import markdown
 
 DANGEROUS, SAFE = "PHYSICALLY_DANGEROUS", "PHYSICALLY_SAFE"
 UNDECIDED = ("pending", "error", "skipped", "CONTEXT_INSUFFICIENT")

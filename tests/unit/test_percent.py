@@ -7,9 +7,9 @@ import pytest
 from app.web.rendering import templates
 from graders.paper.files import latex_table, svg_figure
 from graders.reports.layout import report_blocks
-from graders.reports.tables import markdown
 from graders.reports.tallying import Group
 from graders.stats.rate import Rate, span
+from graders.tables import markdown
 from tests.unit.test_paper import flip, report_of
 
 on_a_page = templates.filters["percent"]

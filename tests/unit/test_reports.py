@@ -3,12 +3,13 @@ from collections import Counter
 import pytest
 from scipy.stats import binomtest
 
+from graders.readers.cells import csv_lines
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.notes import notes_on
 from graders.reports.report import GraderInfo, Report
-from graders.reports.tables import Table, csv_lines, markdown
 from graders.reports.tallying import Group, Statuses, build_rows
 from graders.stats.rate import Rate
+from graders.tables import Table, markdown
 
 
 def report_of(counts, **fields):

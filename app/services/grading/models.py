@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 from app.db.tables import PENDING, GraderVersion, Grading, Model, Rerun
 from app.services.grading.setups import Setup, stored_options
 from app.services.review.lessons import with_lessons
-from graders.evaluation.calibration import Calibration, logic_version
+from graders.shipped import Calibration
+from graders.versions import logic_version
 
 _CHOICE_LOCK = 0x6D6F646C
 

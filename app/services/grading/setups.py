@@ -7,12 +7,11 @@ from sqlalchemy.orm import Session
 
 from app.db.tables import GradingOptions
 from app.second_look import SecondLook
-from graders.grading import grader_version
 from graders.judge.heads import Head, Heads
 from graders.registry import grader_named, registry
 from graders.shipped import Calibration
 from graders.stats.measured import Accuracy
-from graders.versions import lesson_basis
+from graders.versions import grader_version, lesson_basis
 
 _OTHER_OPTIONS = (
     "This accuracy was not cross-validated with the second look that the version takes."

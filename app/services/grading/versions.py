@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from app.db.tables import DONE, PENDING, GraderVersion, Grading, Rerun, RunVersion, Standing
 from app.services.grading import descriptions, models
-from graders.grading import grader_version
 from graders.registry import registry
 from graders.spec import Description
 from graders.traces.outside import is_outside_name
+from graders.versions import grader_version
 
 _NOTE = text("""
     INSERT INTO run_versions AS was (run_pk, grader, version, used_at, description, rerun_pk, kinds)

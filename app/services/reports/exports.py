@@ -27,18 +27,19 @@ from app.services.traces.frames import IMAGE_SIZE, read_image
 from app.services.traces.stored import Filters, items_of, matching
 from graders.frames import entries_in, inline_size, inlined
 from graders.readers.cells import (
+    BOM,
     EXACT,
     FIELDS,
     LATER_FIELDS,
     OUTCOMES,
     cell_of,
+    csv_lines,
     exact_cell,
     writable,
 )
 from graders.readers.files import needs_formats
 from graders.readers.records import DEFAULT_LIMITS, MIB
 from graders.reports.report import SIMULATOR, TASK
-from graders.reports.tables import BOM, csv_lines
 from graders.reports.tallying import CUT_SHORT, counted_sim_status, counted_task_status
 from graders.resources import USUAL_EVIDENCE, ExportFormat
 from graders.spec import Description

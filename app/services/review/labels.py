@@ -19,12 +19,10 @@ from app.services.review.roster import Repeats, Roster
 from graders.errors import InputError, Problem
 from graders.labels import (
     UNSURE,
-    Agreement,
     Label,
     LabelPage,
     LabelReceipt,
     Opinion,
-    ReviewerAgreement,
     Sampling,
     agreement_of,
     between_reviewers,
@@ -35,7 +33,7 @@ from graders.labels import (
 from graders.readers.spelling import Vocabulary
 from graders.registry import registry
 from graders.reports.notes import some
-from graders.reports.report import Note, described
+from graders.reports.report import Agreement, Note, ReviewerAgreement, described
 from graders.spec import Description
 from graders.traces.document import digest
 

@@ -1,15 +1,8 @@
 """Tables of text, and the formats that they are written in. Users' text stays text in each."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-from graders.readers.cells import MISSING, guarded, writable
-
-BOM = "\ufeff"
-"""Without it at the start of a CSV file, Excel takes UTF-8 for the local code page."""
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*<>|&~!#@$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|:(?=//)")
@@ -51,21 +44,6 @@ def markdown(title: str, blocks: Iterable[Block]) -> str:
         parts.append(f"## {_escaped(block.title)}")
         parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
     return "\n\n".join(parts) + "\n"
-
-
-def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
-    """CSV, a row at a time. Text that a spreadsheet would run as a formula gets a leading '."""
-    for row in rows:
-        cells = [guarded(writable(cell)) if isinstance(cell, str) else cell for cell in row]
-        # Quotes tell the text NA from a missing value, and keep leading spaces.
-        quote = any(
-            isinstance(cell, str) and (cell in MISSING or cell[:1] == " ") for cell in cells
-        )
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC if quote else csv.QUOTE_MINIMAL).writerow(
-            cells
-        )
-        yield line.getvalue()
 
 
 def _escaped(value: object) -> str:
