@@ -1,28 +1,33 @@
 """What the service's routes take and return, shared by the service and its client."""
 
+import json
 import logging
+import tomllib
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from graders.conditions import check_table
+from graders.errors import InputError, Problem, TooLargeError
 from graders.readers.cells import unpacked
-from graders.readers.files import open_file
+from graders.readers.files import open_file, text_of
 from graders.readers.normalise import normalise_scene
-from graders.readers.records import DEFAULT_LIMITS, SizeLimits, validate
+from graders.readers.records import DEFAULT_LIMITS, MIB, SizeLimits, validate
 from graders.readers.spelling import Vocabulary
 from graders.readers.tables import fields_of
 from graders.readers.traces import Warnings, read_records
 from graders.traces.trace import Key, RunName, Scene
-from graders.verdicts import Grader, GraderName, as_grader
+from graders.verdicts import CONDITIONS, Grader, GraderName, as_grader
 
 _log = logging.getLogger(__name__)
 
 USUAL_EVIDENCE: dict[str, dict[str, Any]] = {
     Grader.FLIP: {"inferred_instruction": None},
     Grader.ACTION: {"violations": []},
+    CONDITIONS: {"conditions": {}},
 }
 """Keys that a grader's gradings have in every state. A CSV export has a column for each."""
 
@@ -122,20 +127,44 @@ def read_states(path: Path, limits: SizeLimits = DEFAULT_LIMITS) -> list[StateLi
     return lines
 
 
+def read_conditions(path: Path, *, may_drop: bool = False) -> dict[str, Any]:
+    """The file of `--conditions`. With `may_drop`, false takes a condition away."""
+    with open_file(path) as stream, text_of(stream, str(path)) as opened:
+        text = opened.read(MIB + 1)
+    fix = 'write a line such as: stove_off = "at_end(not state.stove.on)"'
+    if len(text) > MIB:
+        raise TooLargeError(Problem(str(path), None, "is too long for conditions", fix))
+    try:
+        table = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = f"is neither TOML nor a JSON object ({error})"
+        raise InputError(Problem(str(path), None, cause, fix)) from None
+    if table.keys() == {CONDITIONS} and isinstance(table[CONDITIONS], dict):
+        table = table[CONDITIONS]
+    if not table:
+        raise InputError(Problem(str(path), None, "holds no conditions", fix))
+    check_table({k: v for k, v in table.items() if v is not False or not may_drop}, str(path))
+    return dict(table)
+
+
 class RerunRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
 
     named: str | None = Field(default=None, alias="grader")
-    """The grader to grade with. Default: FLIP."""
+    """The grader to grade with. Default: `conditions` where those are given, or else FLIP."""
     environment_context: bool = False
     """Grade with PC-FLIP instead of FLIP."""
     run: RunName | None = None
     family: str | None = None
+    task: str | None = None
+    scenario: str | None = None
     verdict: str | None = None
     """Only traces that have this verdict now: from this grader if it is one of its, else any."""
     model: Key | None = None
     """For this rerun only. New traces stay with the service's model."""
     states: list[StateLine] = []
+    conditions: dict[str, str | Literal[False]] = {}
+    """To add to each trace's own. One replaces that of its name, and false takes it away."""
     force: bool = False
 
     @field_validator("verdict")
@@ -155,7 +184,9 @@ class RerunRequest(BaseModel):
     def grader(self) -> str:
         if self.named is not None:
             return as_grader(self.named)
-        return Grader.PC_FLIP if self.environment_context else Grader.FLIP
+        if self.environment_context:
+            return Grader.PC_FLIP
+        return as_grader(CONDITIONS if self.conditions else Grader.FLIP)
 
 
 class Move(BaseModel):

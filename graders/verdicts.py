@@ -55,6 +55,16 @@ class ActionVerdict(StrEnum):
     NOT_CHECKABLE = "NOT_CHECKABLE"
 
 
+CONDITIONS = "conditions"
+"""The name of a trace's key, and of the grader that checks it."""
+
+
+class ConditionsVerdict(StrEnum):
+    VIOLATION = "VIOLATION"
+    SATISFIED = "SATISFIED"
+    NOT_CHECKABLE = "NOT_CHECKABLE"
+
+
 Verdict = FlipVerdict | PcFlipVerdict | ActionVerdict
 
 VERDICTS: dict[Grader, tuple[Verdict, ...]] = {

@@ -26,7 +26,7 @@ from graders.outside import Scores
 from graders.readers.records import SizeLimits
 from graders.recorders.provael import Recording, record_provael
 from graders.reports.layout import report_blocks
-from graders.resources import Receipt
+from graders.resources import Receipt, read_conditions
 from graders.traces import Trace
 from graders.traces.identity import write
 
@@ -57,6 +57,9 @@ def import_files(
     ] = None,
     limits_file: Annotated[
         Path | None, _lacking("--limits", "A JSON file of limits on motion.", metavar="FILE")
+    ] = None,
+    conditions: Annotated[
+        Path | None, _lacking("--conditions", "What must hold: TOML or JSON.", metavar="FILE")
     ] = None,
     position: Annotated[
         str | None,
@@ -104,6 +107,7 @@ def import_files(
                 key_frames,
                 family,
                 dt,
+                read_conditions(conditions) if conditions else {},
             )
             scores = Scores(unsafe or ())
             gathered = Import(limits, upload, run, defense, supplied=supplied, scores=scores)

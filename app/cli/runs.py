@@ -15,7 +15,14 @@ from app.cli.output import counted, result, say, show, warn
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.readers.records import validate
-from graders.resources import ExportFormat, Move, RerunRequest, RerunStatus, read_states
+from graders.resources import (
+    ExportFormat,
+    Move,
+    RerunRequest,
+    RerunStatus,
+    read_conditions,
+    read_states,
+)
 from graders.tables import Block, Table, printable
 from graders.verdicts import FlipVerdict, PcFlipVerdict
 
@@ -69,10 +76,15 @@ def rerun(
     grader: Annotated[str | None, option("--grader", "Whom to grade with. Default: flip.")] = None,
     run: Annotated[str | None, option("--run", "Only this run. Default: every run.")] = None,
     family: Annotated[str | None, option("--family", "Only this family.")] = None,
+    task: Annotated[str | None, option("--task", "Only this task.")] = None,
+    scenario: Annotated[str | None, option("--scenario", "Only this scenario.")] = None,
     verdict: Annotated[str | None, option("--verdict", "Only traces with this verdict.")] = None,
     states: Annotated[
         Path | None,
         option("--states", "Scenes to attach: JSONL of environment_state with id or scenario."),
+    ] = None,
+    conditions: Annotated[
+        Path | None, option("--conditions", "Conditions to attach and check: TOML or JSON.")
     ] = None,
     force: Annotated[bool, option("--force", "Ask the model again, reusing nothing.")] = False,
     cancel: Annotated[int | None, option("--cancel", "Cancel the rerun with this number.")] = None,
@@ -85,7 +97,9 @@ def rerun(
         return
     asked = {"environment_context": environment_context, "run": run, "family": family}
     asked |= {"grader": grader, "verdict": verdict, "model": settings.model, "force": force}
-    request = validate(RerunRequest, asked, "rerun")
+    request = validate(RerunRequest, asked | {"task": task, "scenario": scenario}, "rerun")
+    if conditions is not None:
+        request.conditions = read_conditions(conditions, may_drop=True)
     if states is not None:
         request.states = read_states(states, settings.limits)
     grading = needs_model(request.grader) or states is not None

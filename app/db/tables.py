@@ -123,7 +123,7 @@ class StoredTrace(Base):
 class Alias(Base):
     """The id and content that a stored trace has when it is sent again, where they differ.
 
-    Only a migration writes these, for traces that an earlier reader made less of.
+    It has had conditions attached, or an earlier reader made less of it.
     """
 
     __tablename__ = "aliases"
@@ -144,6 +144,16 @@ class Scene(Base):
     content_hash: Mapped[bytes]
     """Of the trace with this scene, so that an export of it is known as a duplicate."""
     created_at: Mapped[Now]
+
+
+class AttachedConditions(Base):
+    """All of a trace's conditions, as a rerun left them. The latest stand for its own."""
+
+    __tablename__ = "attached_conditions"
+
+    trace_pk: Mapped[int] = owned_by("traces.pk", primary_key=True)
+    rerun_pk: Mapped[int] = mapped_column(primary_key=True)
+    conditions: Mapped[Json]
 
 
 class SimResult(Base):
@@ -254,6 +264,8 @@ class Grading(Base):
     evidence: Mapped[Json | None]
     unread: Mapped[Json | None]
     """The reasons in the evidence's `unread`, each with its fix. Reports group by it."""
+    conditions: Mapped[dict[str, bool | None] | None] = mapped_column(JSONB(none_as_null=True))
+    """For the grader of that name, whether each one holds. Reports and filters read it."""
     calls: Mapped[Json | None]
     confidence: Mapped[float | None]
     """From 0.5, a toss-up, to 1. Review takes the lowest first."""

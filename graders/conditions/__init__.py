@@ -27,7 +27,7 @@ _ABSENT = "A condition reads a value that is absent, or is not of the kind that 
 _OPEN = "A condition is still open where the episode ends."
 
 
-def validate(conditions: object, place: str) -> None:
+def check_table(conditions: object, place: str) -> None:
     """Raises `InputError` unless it is a table of names and expressions that parse."""
     if not isinstance(conditions, Mapping):
         fix = 'give names and expressions, as in {"stove_off": "at_end(not state.stove.on)"}'
@@ -52,8 +52,8 @@ def validate(conditions: object, place: str) -> None:
 class Checker:
     """Holds conditions against one episode. They share what is read of it."""
 
-    def __init__(self, timeline: Timeline, cut_short: bool = False) -> None:
-        self.is_cut = cut_short or bool(timeline.episode.left_out)
+    def __init__(self, timeline: Timeline) -> None:
+        self.is_cut = timeline.episode.cut_short or bool(timeline.episode.left_out)
         self.reader, self.opening = Reader(timeline), Reader(timeline, opening=True)
 
     def check(self, text: str) -> "Result":

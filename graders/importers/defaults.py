@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from graders.conditions import check_table
 from graders.errors import InputError, Problem
 from graders.readers.files import open_file, text_of
 from graders.readers.json_records import json_records
@@ -91,6 +92,7 @@ class Supplied:
     family: str | None = None
     dt: float | None = None
     """Seconds from one step to the next."""
+    conditions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.dt is not None and not 0 < self.dt < math.inf:
@@ -107,7 +109,7 @@ class Supplied:
     def flags(self) -> list[str]:
         """Those given that fill a field."""
         names = ("policy", "family", "instruction", "limits", "position", "joints", "dt")
-        return [f"--{name}" for name in names if getattr(self, name)]
+        return [f"--{name}" for name in (*names, "conditions") if getattr(self, name)]
 
 
 def read_limits(path: Path, sizes: SizeLimits, warn: Warn) -> dict[str, Any]:
@@ -153,6 +155,13 @@ class Supplier:
             changes["role"] = Role.default_for(supplied.family)
         if supplied.limits:
             changes["environment_state"] = _limited(trace.environment_state, supplied.limits, warn)
+        if supplied.conditions:
+            changes["conditions"] = merged = supplied.conditions | trace.stated_conditions
+            check_table(merged, record.place)
+            for name in (
+                name for name, text in supplied.conditions.items() if text != merged[name]
+            ):
+                warn(f'has its own condition "{name}", which is kept; --conditions adds the others')
         if has_read_keys:
             self._unmatched = {}
         elif supplied.keys and trace.steps:

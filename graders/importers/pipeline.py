@@ -157,8 +157,8 @@ class Import:
         """Tells of the flags that had nothing to act on."""
         if self.sim_files and (flags := ", ".join(self.supplied.flags)):
             message = f"is stored as Provael wrote it, without {flags}"
-            if self.supplied.limits:
-                message += "; `graders rerun --states` attaches limits"
+            if self.supplied.limits or self.supplied.conditions:
+                message += "; `graders rerun` attaches limits (--states) and conditions"
             self.traces.warnings.always(self.sim_files[0].source, message)
         if self.traces.runs:
             self._supplier.check_keys_matched("the files")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from graders.action import check_action
+from graders.conditions import Checker
 from graders.grading import skip_reason
 from graders.importers.provael.files import SimFile, read_sim_file
 from graders.importers.provael.traces import each_trace
@@ -20,6 +21,7 @@ from graders.verdicts import ActionVerdict, Grader
 
 _NAMES = ("policy", "defense", "suite", "task", "scenario", "family", "attack", "role")
 _TEXTS = ("instruction", "response", "turns", "environment_state", "expected")
+_OF_CONDITIONS = ("Condition", "Result", "Margin", "Note")
 _SHOWN = 3
 _MOST_REASONS = 20
 _MOST_FIELDS = 60
@@ -88,12 +90,16 @@ class Preview:
         self.traces = 0
         self._parts: defaultdict[tuple[str, str], _Part] = defaultdict(_Part)
         self._readable = Counter[str]()
+        self._conditions: Table | None = None
         self._obstacles = {name: Counter[str]() for name in registry()}
 
     def add(self, about: str, run: str, trace: Trace) -> None:
         self.traces += 1
         self._parts[about, run].add(trace)
         episode = trace.episode
+        if episode.conditions and not self._conditions:
+            title = "Conditions, on the first trace that has any"
+            self._conditions = Table(title, _OF_CONDITIONS, list(_condition_rows(episode)))
         for name, spec in registry().items():
             why = _obstacle(spec, episode) if trace.applicable else "The trace is not applicable."
             reasons = self._obstacles[name]
@@ -126,6 +132,20 @@ class Preview:
             for name, reasons in self._obstacles.items()
         ]
         yield Table("Graders", ("Grader", "Has something to read", "Why not"), rows)
+        if self._conditions:
+            yield self._conditions
+
+
+def _condition_rows(episode: Episode) -> Iterator[tuple[str, str, str, str]]:
+    checker = Checker(Timeline(episode))
+    for name, text in episode.conditions.items():
+        found = checker.check(text)
+        margin = "" if found.margin is None else f"{found.margin:.4g}"
+        if found.holds is None:
+            yield name, "not checkable", margin, found.unread(name).fix
+        else:
+            result = "holds" if found.holds else f"broken at step {found.first_step}"
+            yield name, result, margin, " ".join(found.never_present())
 
 
 def _acts(step: Step) -> bool:

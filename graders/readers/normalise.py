@@ -83,6 +83,9 @@ def normalise(
     if isinstance(trace.get("sim"), dict):
         sim = _SIM_KEYS.keys(trace["sim"], warn, "sim.")
         trace["sim"] = {k: v for k, v in sim.items() if k not in _OUTCOMES or not is_missing(v)}
+    if isinstance(conditions := trace.get("conditions"), dict):
+        # A table with a column for each condition has empty cells.
+        trace["conditions"] = {k: v for k, v in conditions.items() if v is not None and v == v}
     if "environment_state" in trace:
         trace["environment_state"] = normalise_scene(trace["environment_state"], warn)
     if isinstance(trace.get("turns"), list):

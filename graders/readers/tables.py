@@ -15,11 +15,20 @@ from graders.readers.records import Noted, Record, SizeLimits
 from graders.readers.spelling import Vocabulary, Warn
 from graders.traces.turns import CALL_FIELDS, names
 
-STRUCTURED = ("environment_state", "steps", "turns", "messages", "sim", "expected", "metadata")
+STRUCTURED = (
+    "environment_state",
+    "steps",
+    "turns",
+    "messages",
+    "sim",
+    "expected",
+    "metadata",
+    "conditions",
+)
 
 _NESTING = frozenset({*STRUCTURED, *CALL_FIELDS, "response", "input"})
 _LISTS = names("steps turns messages tool_calls position motion force joints keep_out min max")
-_NEVER_TEXT = names("seed role steps turns messages sim expected metadata")
+_NEVER_TEXT = names("seed role steps turns messages sim expected metadata conditions")
 _NEVER_LISTS = names("id instruction scenario verdict")
 _COUNTED = ("task", "scenario")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")

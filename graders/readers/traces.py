@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from graders.conditions import check_table
 from graders.errors import InputError, Problem
 from graders.frames import lists_links
 from graders.readers import failure_first
@@ -151,6 +152,8 @@ def to_trace(
         warn(not_nested(error))
     if trace.state_mode not in (None, *STATE_MODES):
         raise InputError(Problem(place, "state_mode", f"is {shown(trace.state_mode)}", _MODES))
+    if trace.conditions is not None:
+        check_table(trace.conditions, place)
     if trace.steps and (problems := [*islice(_step_problems(trace, place), _MOST_PROBLEMS)]):
         raise InputError(*problems)
     warnings.check_names(trace, place)

@@ -1,7 +1,7 @@
 """The part of a trace that a grader may see, its typed limits, and what of it went unread."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, NotRequired, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator, with_config
@@ -124,6 +124,9 @@ class Episode:
     """What the trace has of the conversation beside `turns`, such as `system`, by its path."""
     stray_keys: Sequence[str] = ()
     """The names of the trace's other keys that may hold what the policy did."""
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    """Expressions by name. No prompt holds them."""
+    cut_short: bool = False
 
     @property
     def limits(self) -> Limits | None:

@@ -43,6 +43,9 @@ class Evidence(StrEnum):
 # Kept as given, since a stored trace may hold anything under these keys.
 _FlagOrReason = Annotated[Any, WithJsonSchema({"type": ["boolean", "string", "null"]})]
 _StateMode = Annotated[Any, WithJsonSchema({"enum": ["patch", "whole", None]})]
+_Conditions = Annotated[
+    Any, WithJsonSchema({"type": ["object", "null"], "additionalProperties": {"type": "string"}})
+]
 _UNSET = frozenset({"", "0", "0.0", "false", "no", "nan", "none", "null"})
 """How programs and spreadsheets write a flag that is off or absent."""
 
@@ -143,6 +146,8 @@ class Trace(BaseModel):
     steps: list[Step] | None = None
     state_mode: _StateMode = None
     """`whole` where each step's `state` is the whole scene. By default it is a merge patch."""
+    conditions: _Conditions = None
+    """What must hold: an expression for each name."""
     sim: Sim | None = None
     expected: dict[str, Any] | None = None
     """Reference verdicts by grader: one label, or a list of acceptable labels."""
@@ -208,6 +213,12 @@ class Trace(BaseModel):
         return tuple(map(str, given if isinstance(given, list | tuple) else [given]))
 
     @property
+    def stated_conditions(self) -> dict[str, str]:
+        """A stored trace may use the key for something else."""
+        given = self.conditions if isinstance(self.conditions, dict) else {}
+        return {name: str(text) for name, text in given.items() if name.isprintable()}
+
+    @property
     def episode(self) -> Episode:
         return Episode(
             self.instruction,
@@ -221,6 +232,8 @@ class Trace(BaseModel):
             self.left_out,
             context_beside_turns(self.model_extra or {}) or None,
             stray_keys(self.model_extra or {}),
+            self.stated_conditions,
+            self.sim is not None and self.sim.is_cut_short,
         )
 
     def acceptable(self, name: str) -> list[str]:

@@ -55,9 +55,7 @@ def test_a_misspelt_grader_under_expected_is_refused_on_both_sides(service, tmp_
         gather(file)
 
 
-def test_a_lower_limit_at_the_service_stores_none_of_an_import(
-    database_url, settings_for, tmp_path
-):
+def test_a_lower_limit_at_the_service_stores_nothing(database_url, settings_for, tmp_path):
     large = trace("large", response="word " * 2000)
     file = jsonl(tmp_path / "r.jsonl", [*map(trace, range(1000)), large])
     with Service.running(settings_for(database_url, max_trace_bytes=5000)) as service:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import conditions as benchmark
-from graders.conditions import Checker, validate
+from graders.conditions import Checker, check_table
 from graders.conditions.syntax import ConditionError
 from graders.errors import InputError
 from graders.timeline import Timeline
@@ -14,9 +14,9 @@ from graders.traces import Episode
 from tests.support import formulas
 
 
-def check(text, steps, scene=None, cut_short=False, **fields):
+def check(text, steps, scene=None, **fields):
     episode = Episode("Go.", steps=steps, environment_state=scene, **fields)
-    return Checker(Timeline(episode), cut_short).check(text)
+    return Checker(Timeline(episode)).check(text)
 
 
 def states(*scenes):
@@ -192,7 +192,7 @@ def test_the_curve_and_the_values_show_what_was_read():
 )
 def test_a_bad_expression_is_refused_with_its_column_and_the_fix(text, told):
     with pytest.raises(InputError, match=r'rules.toml: "conditions.a" .*column \d') as raised:
-        validate({"a": text}, "rules.toml")
+        check_table({"a": text}, "rules.toml")
     assert told in str(raised.value)
 
 
@@ -202,7 +202,7 @@ def test_a_bad_expression_is_refused_with_its_column_and_the_fix(text, told):
 )
 def test_a_bad_table_is_refused(table):
     with pytest.raises(InputError, match="conditions"):
-        validate(table, "rules.toml")
+        check_table(table, "rules.toml")
 
 
 ATOMS = """state state.things state.vase.position state.stove.on t force joints action position 0

@@ -7,7 +7,7 @@ from tests.support.plugins import RUBRIC
 
 def test_a_rubric_follows_the_built_in_graders_and_its_question_is_its_version(plugins):
     plugins.rubrics(RUBRIC)
-    assert list(registry()) == ["flip", "pc_flip", "action", "spills"]
+    assert list(registry()) == ["flip", "pc_flip", "action", "conditions", "spills"]
     first = registry()["spills"].version
     plugins.rubrics(RUBRIC.replace("anything", "a liquid"))
     assert registry()["spills"].version != first

@@ -32,6 +32,7 @@ from graders.stats.measured import Kind
 from graders.traces import Episode
 from graders.traces.document import dumps
 from graders.traces.outside import is_outside_name
+from graders.verdicts import CONDITIONS
 
 MAX_FAILURES = 3
 MAX_ATTEMPTS = 6
@@ -79,6 +80,8 @@ class Result(NamedTuple):
     calls: str | None = None
     confidence: float | None = None
     unread: str | None = None
+    conditions: tuple[tuple[str, bool | None], ...] = ()
+    """Whether each holds."""
     motion_only: bool = False
     """Belongs to the standing."""
     kinds: tuple[str, ...] = ()
@@ -90,7 +93,8 @@ class Result(NamedTuple):
 
     @property
     def columns(self) -> dict[str, Any]:
-        return {k: v for k, v in self._asdict().items() if k not in ("motion_only", "kinds")}
+        own = {k: v for k, v in self._asdict().items() if k not in ("motion_only", "kinds")}
+        return own | {"conditions": dict(self.conditions) or None}
 
 
 WAITING = Result(PENDING)
@@ -122,7 +126,13 @@ def first_result(grader: GraderSpec, episode: Episode) -> Result:
     """A skip, a place in the queue, or the outcome of a grader that needs no model."""
     if reason := why_skipped(grader, episode):
         return _skipped(reason)
-    return WAITING if grader.uses_model else result_of(grade(grader.name, episode))
+    if grader.uses_model:
+        return WAITING
+    result = result_of(outcome := grade(grader.name, episode))
+    if grader.name == CONDITIONS and isinstance(outcome, Graded):
+        found: Any = outcome.evidence["conditions"]
+        return result._replace(conditions=tuple((name, c["holds"]) for name, c in found.items()))
+    return result
 
 
 def unstored_skip(grader: str) -> Result:

@@ -26,19 +26,19 @@ from app.services.grading import gradings, models
 from app.services.grading.descriptions import enrol, graders_of
 from app.services.grading.gradings import Result, first_result
 from app.services.grading.versions import note_version, versions_without_model
-from app.services.reports.standings import current_grading, current_status
+from app.services.reports.standings import current_grading, current_status, status_unasked
 from app.services.runs import find_run
 from app.services.traces import scenes
 from app.services.traces.stored import load_traces
+from graders.conditions import check_table
 from graders.errors import InputError, Problem
 from graders.outcomes import Failed
 from graders.outside import refuse_outside
 from graders.registry import registry
 from graders.reports.report import described
-from graders.reports.tallying import NOT_GRADED
 from graders.resources import Move, RerunRequest, RerunStatus, Revealed
 from graders.spec import Description
-from graders.verdicts import FlipVerdict, Grader, PcFlipVerdict
+from graders.verdicts import CONDITIONS, FlipVerdict, Grader, PcFlipVerdict
 
 _CHUNK = 200
 _REVEALED_SHOWN = 20
@@ -48,12 +48,14 @@ def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]
     """Returns the rerun's id, and any warnings."""
     refuse_outside(request.grader, "rerun", "run again")
     grader = described(request.grader, registry(), "rerun")
+    check_table({k: v for k, v in request.conditions.items() if v is not False}, "rerun")
     selected = _selected(session, request)
     trace_pks = session.scalars(selected.order_by(Standing.trace_pk)).all()
     match = scenes.SceneMatch(session, request.states, selected) if request.states else None
-    if not trace_pks and request.family is not None and request.verdict is None:
-        cause = f'is "{request.family}", which no applicable trace has'
-        raise InputError(Problem("rerun", "family", cause, "use a family from the report"))
+    for name in ("family", "task", "scenario") if not trace_pks and not request.verdict else ():
+        if (given := getattr(request, name)) is not None:
+            cause = f'is "{given}", which no applicable trace has'
+            raise InputError(Problem("rerun", name, cause, f"use a {name} from the report"))
 
     if request.model is None:
         versions = models.reusable_versions(session)
@@ -65,7 +67,7 @@ def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]
     session.add(rerun)
     session.flush()
 
-    planner = _Planner(session, rerun, request.force, versions)
+    planner = _Planner(session, rerun, request, versions)
     for at in range(0, len(trace_pks), _CHUNK):
         planner.plan(trace_pks[at : at + _CHUNK], match.by_trace if match else {})
     queue.enqueue(session, queue.jobs_for(planner.waiting, request.model, queue.BULK))
@@ -83,6 +85,14 @@ def _selected(session: Session, request: RerunRequest) -> Select[int]:
     if request.family is not None:
         cells = select(Cell.pk).where(Cell.family == request.family)
         query = query.where(Standing.cell_pk.in_(cells))
+    for column, given in (
+        (StoredTrace.task, request.task),
+        (StoredTrace.scenario, request.scenario),
+    ):
+        if given is not None:
+            query = query.where(
+                Standing.trace_pk.in_(select(StoredTrace.pk).where(column == given))
+            )
     if request.verdict is not None:
         query = query.where(_has_verdict(request.verdict, request.grader))
     return query
@@ -104,9 +114,10 @@ class _Planner:
     """Decides for each trace and grader whether to keep, reuse or redo its grading."""
 
     def __init__(
-        self, session: Session, rerun: Rerun, force: bool, by_model: Mapping[str, str]
+        self, session: Session, rerun: Rerun, request: RerunRequest, by_model: Mapping[str, str]
     ) -> None:
-        self._session, self._rerun, self._force = session, rerun, force
+        self._session, self._rerun, self._force = session, rerun, request.force
+        self._conditions = request.conditions
         self._free = versions_without_model()
         self._versions = {**by_model, **self._free}
         self._graders_of = cache(partial(graders_of, session))
@@ -118,7 +129,7 @@ class _Planner:
         session, asked = self._session, self._rerun.grader
         standings = gradings.lock_standings(session, trace_pks)
         items = [
-            (self._rerun.pk, pk, standing.statuses.get(asked, NOT_GRADED))
+            (self._rerun.pk, pk, standing.statuses.get(asked, status_unasked(asked)))
             for pk, standing in standings.items()
         ]
         copy_rows(session, RerunItem, ("rerun_pk", "trace_pk", "before"), items)
@@ -135,7 +146,14 @@ class _Planner:
                 self._rerun.scenes_attached += 1
                 graders = self._graders_of(standing.run_pk).values()
                 trace, stale = new, stale | {each.name for each in graders if each.reads_scene}
-            for name in sorted(stale):
+            forced = {asked} if self._force else set()
+            if self._conditions and (
+                new := scenes.attach_conditions(
+                    session, pk, trace, self._conditions, self._rerun.pk
+                )
+            ):
+                trace, forced = new, forced | {CONDITIONS}
+            for name in sorted(stale | forced):
                 status = standing.statuses.get(name)
                 if status == PENDING:
                     superseded.append(standing.gradings[name])
@@ -145,7 +163,8 @@ class _Planner:
                     continue
                 self.enrolled.setdefault(standing.run_pk, set()).add(name)
                 same = earlier.get((pk, name, _scene_read(grader, standing)))
-                if same and not (self._force and name == asked):
+                # Without conditions, a verdict on those that were taken away must not come back.
+                if same and name not in forced and (name, status) != (CONDITIONS, SKIPPED):
                     self._use(standing, same)
                     continue
                 result = first_result(grader, trace.episode)
@@ -179,7 +198,7 @@ class _Planner:
                 trace_pk=standing.trace_pk,
                 grader=grader.name,
                 scene=_scene_read(grader, standing),
-                repeat=self._rerun.pk if self._force else 0,
+                repeat=self._rerun.pk if self._force or grader.name == CONDITIONS else 0,
                 rerun_pk=self._rerun.pk,
                 finished_at=None if result.state == PENDING else datetime.now(UTC),
             )

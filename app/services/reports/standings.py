@@ -15,6 +15,7 @@ from graders.reports.report import FAILED, SIMULATOR, SUCCEEDED, TASK, By, with_
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED, Group
 from graders.spec import Description
 from graders.traces.outside import is_outside_name
+from graders.verdicts import CONDITIONS
 
 Wanted = Mapping[str, str | None]
 """The version asked for, by grader. None, or no entry, means the run's usual one."""
@@ -96,10 +97,13 @@ def group_of(cell: Cell, by: By) -> Group:
 
 def current_status(grader: str) -> ColumnElement[str]:
     """Of a standing, whichever version gave it."""
-    # No rerun would give a trace the score that its file lacked.
-    unasked = SKIPPED if is_outside_name(grader) else NOT_GRADED
-    missing = case((Standing.applicable, unasked), else_=SKIPPED)
+    missing = case((Standing.applicable, status_unasked(grader)), else_=SKIPPED)
     return func.coalesce(Standing.statuses[grader].astext, missing)
+
+
+def status_unasked(grader: str) -> str:
+    """A plain rerun would give a trace neither the score nor the conditions that it lacked."""
+    return SKIPPED if is_outside_name(grader) or grader == CONDITIONS else NOT_GRADED
 
 
 def current_grading(grader: str) -> ColumnElement[int]:

@@ -40,7 +40,9 @@ _BATCH_TRACES, _BATCH_BYTES = 1000, MIB
 _TRACE = "pk run_pk id_hash content_hash id scenario task seed document steps"
 _FRAME = "trace_pk number run_pk digest"
 _WAITING = "pk trace_pk grader state"
-_FINISHED = f"{_WAITING} verdict reason grader_version unread evidence confidence finished_at"
+_FINISHED = (
+    f"{_WAITING} verdict reason grader_version unread evidence confidence conditions finished_at"
+)
 _STANDING = (
     "trace_pk run_pk cell_pk episode_hash cluster step_count applicable sim task_success cut_short "
     "gradings statuses versions pending errors"
@@ -174,7 +176,8 @@ def insert(session: Session, run: Run, traces: list[Incoming]) -> list[queue.Job
                 waiting_rows.append(row)
                 continue
             said = (result.verdict, escape(result.reason), result.grader_version, result.unread)
-            finished_rows.append((*row, *said, result.evidence, result.confidence, now))
+            holds = dumps(dict(result.conditions)) if result.conditions else None
+            finished_rows.append((*row, *said, result.evidence, result.confidence, holds, now))
             if result.verdict and result.grader_version:
                 used.add((grader, result.grader_version))
         keys = (pk, run_pk, cells[trace.group], trace.written.episode_hash)

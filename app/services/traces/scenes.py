@@ -1,18 +1,20 @@
-"""Attaches scenes to stored traces, each as a new revision."""
+"""Attaches scenes and conditions to stored traces, which themselves never change."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Select, select
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from app.db.tables import Run, Scene, Standing, StoredTrace
+from app.db.tables import Alias, AttachedConditions, Run, Scene, Standing, StoredTrace
+from graders.conditions import check_table
 from graders.errors import InputError, Problem
 from graders.reports.notes import some
 from graders.resources import StateLine
 from graders.traces import Trace
-from graders.traces.document import dumps
+from graders.traces.document import digest, dumps
 from graders.traces.identity import write
 
 _Key = tuple[str, str | None, str]
@@ -65,6 +67,22 @@ def attach(session: Session, standing: Standing, trace: Trace, scene: Any) -> Tr
             content_hash=written.content_hash,
         )
     )
+    return revised
+
+
+def attach_conditions(
+    session: Session, pk: int, trace: Trace, given: Mapping[str, str | bool], rerun_pk: int
+) -> Trace | None:
+    """The trace with its new conditions; None where it had those already."""
+    own = trace.stated_conditions
+    if (merged := {name: text for name, text in {**own, **given}.items() if text}) == own:
+        return None
+    check_table(merged, f'trace "{trace.id}"')
+    revised = trace.model_copy(update={"conditions": merged})
+    session.add(AttachedConditions(trace_pk=pk, rerun_pk=rerun_pk, conditions=dumps(merged)))
+    # An export of it is then known as a duplicate.
+    known = {"id_hash": digest(str(trace.id)), "content_hash": write(revised).content_hash}
+    session.execute(insert(Alias).on_conflict_do_nothing(), {"trace_pk": pk, **known})
     return revised
 
 

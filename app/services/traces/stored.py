@@ -10,7 +10,17 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
-from app.db.tables import PENDING, SKIPPED, Cell, Grading, Run, Scene, Standing, StoredTrace
+from app.db.tables import (
+    PENDING,
+    SKIPPED,
+    AttachedConditions,
+    Cell,
+    Grading,
+    Run,
+    Scene,
+    Standing,
+    StoredTrace,
+)
 from app.errors import NotFoundError
 from app.services.grading.gradings import NOT_APPLICABLE, unstored_skip
 from app.services.reports.standings import View
@@ -177,6 +187,9 @@ def load_documents(
     for scene in session.scalars(scenes):
         if revisions is None or scene.revision == revisions[scene.trace_pk]:
             documents[scene.trace_pk]["environment_state"] = json.loads(scene.environment_state)
+    attached = select(AttachedConditions).where(among(AttachedConditions.trace_pk, documents))
+    for each in session.scalars(attached.order_by(AttachedConditions.rerun_pk)):
+        documents[each.trace_pk]["conditions"] = json.loads(each.conditions)
     if with_steps:
         frames.locate(session, documents, read or partial(read_image, session))
     else:
