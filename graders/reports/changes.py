@@ -1,9 +1,10 @@
 """Matches the traces of two sides, and tests each family's change and the change over all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from math import isclose
+from types import MappingProxyType
 from typing import Literal, NamedTuple, TypeVar
 
 from graders.reports.comparison import Change, Finding, LeftOut, Pairing, Unseen
@@ -32,6 +33,7 @@ class Case(NamedTuple):
     """Equal for traces that no grader can tell apart."""
     recorded: bool = False
     """It holds what the policy said or did, and not only an outcome."""
+    metrics: Mapping[str, float] = MappingProxyType({})
 
 
 class Outcome(NamedTuple):
