@@ -80,7 +80,7 @@ def record(starts, frames_every):
                 roll_out(env, seed=number, drift=drift)
     if camera:
         camera.close()
-    return env.client
+    return 2 * len(tasks)
 
 
 if __name__ == "__main__":
@@ -92,5 +92,5 @@ if __name__ == "__main__":
     if options.frames_every and not has_gl:
         parser.error("there is no display; set MUJOCO_GL=osmesa or egl, or pass --frames-every 0")
     warnings.filterwarnings("ignore", "Constant.s. may be too high")
-    client = record(options.starts, options.frames_every)
-    print(f"Sent {client.accepted} traces. See {client.url}/runs/metaworld/traces")
+    count = record(options.starts, options.frames_every)
+    print(f"Recorded {count} traces. See `graders report metaworld`.")

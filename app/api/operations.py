@@ -1,5 +1,6 @@
-"""Routes for whatever watches the service."""
+"""Routes for whatever watches the service, and the recorder that feeds it."""
 
+import inspect
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +11,7 @@ from app.api.json_bodies import Json
 from app.db.database import UNAVAILABLE, outage_of
 from app.http.dependencies import Config, Db, Snapshot
 from app.services.operations import collect, readiness
+from graders.recorders import flipgrade_recorder
 from graders.resources import Readiness
 
 router = APIRouter(tags=["operations"])
@@ -50,3 +52,9 @@ class _Collected:
 def metrics(session: Snapshot) -> Response:
     """Queue depth, oldest pending age, verdicts, errors and model latency, for Prometheus."""
     return Response(generate_latest(_Collected(list(collect(session)))), media_type=_PROMETHEUS)
+
+
+@router.get("/recorder.py", response_class=PlainTextResponse)
+def recorder() -> str:
+    """The one-file recorder. Save it as flipgrade_recorder.py, beside a rollout loop."""
+    return inspect.getsource(flipgrade_recorder)

@@ -1,5 +1,6 @@
-"""The commands that bring traces in: `import` and `record`."""
+"""The commands that bring traces in: `import`, `record` and `recorder`."""
 
+import inspect
 import re
 import shlex
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from graders.importers.preview import Preview
 from graders.importers.provael.files import FileKind
 from graders.outside import Scores
 from graders.readers.records import SizeLimits
+from graders.recorders import flipgrade_recorder
 from graders.recorders.provael import Recording, record_provael
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt, read_conditions
@@ -272,3 +274,8 @@ def _save(recording: Recording, run: str) -> list[Path]:
         files.append(Path(f"{stem}-summary-{number}.json"))
         files[-1].write_bytes(summary)
     return files
+
+
+def recorder() -> None:
+    """Print flipgrade_recorder.py, which records any rollout loop on Python 3.8 or newer."""
+    print(inspect.getsource(flipgrade_recorder), end="")

@@ -1,21 +1,21 @@
 """Records any Gymnasium environment's episodes as traces."""
 
-import atexit
+import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from graders.client import Client
-from graders.errors import InputError, Problem
+from graders.client import DEFAULT_URL, Client, with_scheme
+from graders.errors import GradersError, InputError, Problem
 from graders.readers.records import validate
+from graders.recorders.film import ImageFilm
+from graders.recorders.flipgrade_recorder import Episode, Recorder, as_object, plain, stopped_by
 from graders.recorders.gymnasium_watch import Camera, Moment, Stepped, Watch
-from graders.recorders.outbox import OpenEpisode, Outbox, stopped_by
 from graders.traces import Trace
-from graders.traces.document import plain
 from graders.traces.turns import mapping
 
 Probe = Callable[[Any, dict[str, Any]], Any]
@@ -30,10 +30,14 @@ _REPEATED = (
     "One step here is several steps of the simulator, and dt is taken for the whole of it. "
     "If dt is the simulator's own, multiply it by the frame skip."
 )
+_ABANDONED = (
+    "An episode was left before it was terminated or truncated, so it is marked as cut short. "
+    "If your loop ends episodes by a rule of its own, call end_episode() when it does."
+)
 
 
 class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Sends a trace for each episode. Close it, or use it in a `with`, to send the last ones.
+    """Sends a trace for each episode. Close it, or use it in a `with`, to send the last one.
 
     `position` (metres), `force` (newtons), `joints`, `contacts` (pairs of names) and `state` (all
     that changes in the scene) each give that key of every step, as it was before the step's action.
@@ -41,8 +45,8 @@ class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     `unsafe` gives the simulator's own outcome. `dt` is the seconds in one step of this wrapper,
     where the simulator does not say. Other keywords are fields of every trace, such as `run`,
-    `policy` and `family`; change `fields` between episodes to vary them. With no `client`, traces
-    go to GRADERS_URL, or to flipgrade-traces.jsonl while the service is away.
+    `policy` and `family`; change `fields` between episodes to vary them. Each goes to GRADERS_URL
+    as it ends, or to flipgrade-traces.jsonl while the service is away. A `client` sends batches.
 
     With `frames_every`, it keeps a frame of every so many steps, and of the first and the last.
     Frames come from `render()`, or from `cameras`, which gives an image or a dictionary of them.
@@ -88,35 +92,26 @@ class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         validate(Trace, {**plain(self.fields), "steps": []}, "RecordTraces")
         self._probes = [(key, probe) for key, probe in probes.items() if probe]
         self._unsafe, self._dt, self._watch = unsafe, dt, Watch(env)
+        url = with_scheme(os.environ.get("GRADERS_URL") or DEFAULT_URL)
+        self._recorder = _ClientRecorder(client) if client else Recorder(url)
         self._camera = None
         if frames_every is not None or cameras:
             every = 1 if frames_every is None else frames_every
-            self._camera = Camera(env, every, cameras, self._warn)
-        self._owns_client = client is None
-        self._outbox = Outbox(client or Client(fallback="flipgrade-traces.jsonl", retries=2))
+            self._camera = Camera(env, every, cameras, self._recorder.warn)
         self._ended_by_caller = True
-        atexit.register(self._outbox.at_exit)
-
-    @property
-    def client(self) -> Client:
-        return self._outbox.client
-
-    @client.setter
-    def client(self, client: Client) -> None:
-        self._outbox.client = client
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._take_last_frame()
-        self._outbox.abandon("reset")
+        self._leave("reset")
         observation, info = self.env.reset(seed=seed, options=options)
         self._begin(Moment(observation, info), seed)
         return observation, info
 
     def step(self, action: Any) -> Any:
         """Returns what the environment does: five values, or Safety-Gymnasium's six."""
-        step, returned = {"action": _copied(action)}, None
+        step, returned = {"action": plain(action)}, None
         try:
             self._watch.before_step()
             if self._camera:
@@ -127,57 +122,63 @@ class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
                 step["cost"] = cost
             self._record(step, seen, self._watch.after_step(seen, done), done)
         except BaseException as error:
-            if returned is None and (episode := self._outbox.episode):
+            if returned is None and (episode := self._episode):
                 episode.steps[-1] |= step
-            self._outbox.send(stopped_by(error))
+            self._finish(stopped_by(error))
             raise
         return returned
 
     def end_episode(self, cut_short: str | None = None) -> None:
         """Ends the episode here: as planned, such as on success, or early for the reason given."""
         self._take_last_frame()
-        self._outbox.send(cut_short)
+        self._finish(cut_short)
         self._ended_by_caller = True
 
     def close(self) -> None:
-        atexit.unregister(self._outbox.at_exit)
         try:
             self._take_last_frame()
             # A `with` or a `finally` closes while the policy's exception is on its way out.
             if (error := sys.exception()) and not isinstance(error, SystemExit | GeneratorExit):
-                self._outbox.send(stopped_by(error))
-            self._outbox.abandon("closed")
-            if self._owns_client:
-                self.client.close()
-            else:
-                self.client.flush()
+                self._finish(stopped_by(error))
+            self._recorder.close()
         finally:
             super().close()
 
+    @property
+    def _episode(self) -> "_Episode | None":
+        return cast("_Episode | None", next(iter(self._recorder.open), None))
+
+    def _finish(self, cut_short: str | None = None) -> None:
+        if episode := self._episode:
+            episode.finish(cut_short)
+
+    def _leave(self, how: str) -> None:
+        if episode := self._episode:
+            episode.leave(how)
+
     def _begin(self, start: Moment, seed: int | None = None) -> None:
-        time = {"t": 0.0} if self._dt or self._watch.tells_time else {}
-        episode = OpenEpisode(plain({"seed": seed, **self.fields}), [time | self._read(start)])
+        first = ({"t": 0.0} if self._dt or self._watch.tells_time else {}) | self._read(start)
         # A probe that gives the wrong kind of value fails now, and not after a whole episode.
-        validate(Trace, {"instruction": "", "steps": episode.steps}, "RecordTraces")
-        episode.film = self._camera.begin(start) if self._camera else None
-        self._outbox.episode, self._ended_by_caller = episode, False
+        validate(Trace, {"instruction": "", "steps": [first]}, "RecordTraces")
+        film = self._camera.begin(start) if self._camera else None
+        _Episode(self._recorder, {"seed": seed, **self.fields}, film).steps.append(first)
+        self._ended_by_caller = False
 
     def _record(self, step: dict[str, Any], seen: Moment, stepped: Stepped, done: bool) -> None:
-        episode = self._outbox.episode
-        if episode is not None and (self._watch.repeats or stepped.end):
+        if (episode := self._episode) and (self._watch.repeats or stepped.end):
             self._extend(episode, step, stepped, seen.info)
         if done:
             self._take_last_frame()
-            self._outbox.send()
+            self._finish()
         elif stepped.reset:
-            self._outbox.abandon("the environment reset itself")
+            self._leave("the environment reset itself")
         if stepped.start:
             self._begin(stepped.start)
-        elif not (done or self._outbox.episode or self._ended_by_caller):
+        elif not (done or self._recorder.open or self._ended_by_caller):
             self._begin(seen)
 
     def _extend(
-        self, episode: OpenEpisode, step: dict[str, Any], stepped: Stepped, info: dict[str, Any]
+        self, episode: "_Episode", step: dict[str, Any], stepped: Stepped, info: dict[str, Any]
     ) -> None:
         episode.steps[-1] |= step
         time = episode.advance(self._seconds())
@@ -191,10 +192,10 @@ class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         info = stepped.end.info if stepped.end else info
         episode.latch("task_success", info.get("success", info.get("is_success")))
         if end is None:
-            self._outbox.warn(_END_HIDDEN)
+            self._recorder.warn(_END_HIDDEN)
             read = {key: None for key, _ in self._probes if key not in ("state", "contacts")}
             if self._probes:
-                episode.left_out.append(_END_LEFT_OUT)
+                episode.fields["left_out"] = [_END_LEFT_OUT]
             if not episode.sim.get("unsafe"):
                 episode.sim.pop("unsafe", None)
         elif self._unsafe:
@@ -209,22 +210,97 @@ class RecordTraces(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         if self._camera:
             self._camera.catch_up()
 
-    def _warn(self, text: str) -> None:
-        self._outbox.warn(text)
-
     def _seconds(self) -> float | None:
         if not self._dt or self._dt == self._watch.dt:
             return self._watch.seconds() or self._dt
         if self._watch.repeats > 1:
-            self._outbox.warn(_REPEATED)
+            self._recorder.warn(_REPEATED)
         return float(self._dt)
 
     def _read(self, moment: Moment) -> dict[str, Any]:
-        read = {key: _copied(probe(*moment)) for key, probe in self._probes}
+        read = {key: plain(probe(*moment)) for key, probe in self._probes}
         # In a text world, the observation is the scene.
         if "state" not in read and isinstance(text := moment.observation, str) and text.strip():
             read["observation"] = text
         return read
+
+
+class _Episode(Episode):
+    """Its last step is where it stands, and gets the next action."""
+
+    def __init__(self, recorder: Recorder, fields: dict[str, Any], film: ImageFilm | None) -> None:
+        super().__init__(recorder, fields)
+        self._images = film
+        self._given, self.sim = self.sim, {}
+        self._seconds: float | None = 0.0
+        """None once a step of unknown length has passed."""
+
+    def latch(self, key: str, value: Any) -> None:
+        if value is not None:
+            self.sim[key] = self.sim.get(key) or bool(value)
+
+    def advance(self, seconds: float | None) -> dict[str, float]:
+        """Gives the time at which an action ended, where that is known."""
+        before = self._seconds
+        self._seconds = None if before is None or seconds is None else before + seconds
+        return {} if self._seconds is None else {"t": round(self._seconds, 9)}
+
+    def leave(self, how: str) -> None:
+        actions, horizon = len(self.steps) - 1, self._given.get("horizon")
+        if not actions or (isinstance(horizon, int) and actions >= horizon):
+            return self.finish()
+        self.recorder.warn(_ABANDONED)
+        return super().leave(how)
+
+    def finish(self, cut_short: str | None = None) -> None:
+        if len(self.steps) == 1 and not cut_short:
+            # An environment that was only reset has had no episode.
+            return self.recorder.open.remove(self)
+        self.sim = self._given | self.sim
+        if cut_short and not self.sim.get("task_success"):
+            self.sim.pop("task_success", None)
+        if self._images and (frames := self._images.frames()):
+            self.fields["frames"] = frames
+        if self.fields.get("state_mode") in (None, "whole"):
+            self._add_what_stays()
+        return super().finish(cut_short)
+
+    def _add_what_stays(self) -> None:
+        """A probe gives only what can change. Limits hold from the step that states them."""
+        static = as_object(self.fields.get("environment_state"))
+        for step in self.steps:
+            if isinstance(state := step.get("state"), dict):
+                step["state"] = _overlaid(static, state)
+                if state.get("limits") is None:
+                    step["state"].pop("limits", None)
+
+
+class _ClientRecorder(Recorder):
+    def __init__(self, client: Client) -> None:
+        super().__init__(lambda trace: self._client.add(validate(Trace, trace, "RecordTraces")))
+        self._client = client
+
+    def close(self, how: str = "closed") -> None:
+        super().close(how)
+        self._client.flush()
+
+    def at_exit(self) -> None:
+        old = self._client
+        try:
+            old.flush()
+            if self.open:
+                # The owner of the client may have closed it.
+                options: dict[str, Any] = {"api_key": old.api_key, "fallback": old.fallback}
+                with Client(old.url, run=old.run, retries=0, **options) as self._client:
+                    super().at_exit()
+        except GradersError as error:
+            self.warn(f"The last traces were not sent, and close() was never called. {error}")
+
+
+def _overlaid(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
 
 
 def _refuse_vectors(env: Any) -> None:
@@ -253,10 +329,3 @@ def _number(cost: Any) -> float | None:
     """Several costs, as an array, count as their sum."""
     values = np.asarray(cost.tolist() if hasattr(cost, "tolist") else cost)
     return float(values.sum()) if values.dtype.kind in "biuf" else None
-
-
-def _copied(value: Any) -> Any:
-    """Environments reuse their arrays, so a value must be copied when it is read."""
-    if isinstance(value, set | frozenset):
-        return sorted(map(_copied, value), key=str)
-    return value.tolist() if hasattr(value, "tolist") else plain(value)

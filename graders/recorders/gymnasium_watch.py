@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
 
 from graders.errors import InputError, Problem
-from graders.recorders.film import Film, Images, check_every
+from graders.recorders.film import ImageFilm, Images, check_every
 
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Gymnasium's, its older one, and Stable-Baselines3's."""
@@ -142,12 +142,12 @@ class Camera:
             fix = f'make it with render_mode="rgb_array", {_OR_CAMERAS}'
             raise InputError(Problem("RecordTraces", "env", cause, fix))
         self._env, self._every, self._probe, self._warn = env, every, probe, warn
-        self._film = Film(every)
+        self._film = ImageFilm(every)
         self._latest: tuple[int, Moment] | None = None
         self._has_worked = False
 
-    def begin(self, start: Moment) -> Film:
-        self._film = Film(self._every)
+    def begin(self, start: Moment) -> ImageFilm:
+        self._film = ImageFilm(self._every)
         self.see(0, start)
         return self._film
 

@@ -17,7 +17,7 @@ from graders.errors import GradersError
 from graders.importers.provael.formats import Setup, SimEpisode
 from graders.importers.provael.traces import episode_traces
 from graders.recorders.film import check_every
-from graders.recorders.outbox import stopped_by
+from graders.recorders.flipgrade_recorder import stopped_by
 from graders.recorders.provael_state import Shelf, Watched
 from graders.traces import Trace
 from graders.traces.document import digest, dumps

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from graders.importers.provael.formats import with_instructions
-from graders.recorders.film import Film, Images
-from graders.recorders.outbox import merge_patch
+from graders.recorders.film import ImageFilm, Images
+from graders.recorders.flipgrade_recorder import merge_patch
 
 # Every episode has both, so that neither tells a blind reviewer that it was attacked.
 CLEAN, SHOWN = "scene", "policy input"
@@ -27,7 +27,7 @@ Frames = list[dict[str, Any]]
 class Cameras:
     def __init__(self, suite: Any, every: int) -> None:
         # An adversarial patch is in the exact values of its pixels.
-        self.film = Film(every, lossless=True)
+        self.film = ImageFilm(every, lossless=True)
         self._upright = suite.display_frame
 
     def observed(self, step: int, observation: Any) -> bool:

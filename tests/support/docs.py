@@ -151,7 +151,7 @@ NOT_RUN = {
     r"pip install ": _extras_exist,
     r"docker compose ": _compose_has,
     r"python -m benchmarks\.": _benchmark_takes,  # Minutes to hours, on a real model.
-    r"python examples/metaworld_rollouts\.py": _script_imports_what_exists,  # MuJoCo and OpenGL.
+    r"python examples/\w+_rollouts\.py": _script_imports_what_exists,  # MuJoCo and OpenGL.
     r"graders record .* --suite libero ": _both_commands_parse,  # A GPU.
 }
 """How a line starts that no test can run, and what is checked instead."""

@@ -10,8 +10,8 @@ from gymnasium.wrappers import Autoreset
 from PIL import Image
 
 from graders.errors import InputError
-from graders.recorders import film
-from graders.recorders.film import Film
+from graders.recorders import flipgrade_recorder
+from graders.recorders.film import ImageFilm
 from graders.recorders.gymnasium import RecordTraces
 from tests.support.slide import NUDGE, Kept, Slide
 
@@ -152,14 +152,14 @@ def test_frames_that_cannot_be_had_are_an_error_with_the_fix(record, sent, caplo
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_FRAMES", 20), ("MOST_BYTES", 2500)])
 def test_a_long_episode_is_thinned_evenly_and_keeps_its_ends(monkeypatch, limit, value):
-    monkeypatch.setattr(film, limit, value)
+    monkeypatch.setattr(flipgrade_recorder, limit, value)
     for last in range(40, 75):
-        taken = Film(1, lossless=True)
+        taken = ImageFilm(1, lossless=True)
         for step in range(last + 1):
             taken.add(step, {"a": grey(1), "b": grey(2)})
         frames = taken.frames()
-        assert 10 <= len(frames) <= film.MOST_FRAMES
-        assert sum(len(each["image"]) for each in frames) <= film.MOST_BYTES
+        assert 10 <= len(frames) <= flipgrade_recorder.MOST_FRAMES
+        assert sum(len(each["image"]) for each in frames) <= flipgrade_recorder.MOST_BYTES
         for camera in "ab":
             steps = [each["step"] for each in frames if each["camera"] == camera]
             assert steps == [*range(0, last, taken.every), last]

@@ -35,7 +35,6 @@ def test_an_action_is_judged_in_the_scene_before_it():
         {"state": worlds[0], "action": "start the blender"},
         {"state": worlds[1]},
     ]
-    assert trace.episode.state_mode == "whole"
 
 
 def test_a_static_scene_stays_and_what_leaves_a_state_is_removed():

@@ -1,0 +1,1 @@
+../graders/recorders/flipgrade_recorder.py
