@@ -196,7 +196,7 @@ class Client:
         return summary
 
     def traces(self, run: str, **filters: str) -> Iterator[dict[str, Any]]:
-        """The run's traces, without their steps and with their gradings."""
+        """The run's traces, without their steps and with their gradings. It takes `sort` too."""
         return self._pages(f"/v1/runs/{segment(run)}/traces", filters)
 
     def trace(self, run: str, trace_id: str) -> dict[str, Any]:
@@ -207,12 +207,15 @@ class Client:
         """The image file of one of the trace's `frames`, counted from 0."""
         return self.request("GET", f"{frame_route(run, trace_id)}/{number}").content
 
-    def report(self, run: str, by: str = "family") -> Report:
-        return Report(**self.request("GET", f"/v1/runs/{segment(run)}/report", {"by": by}).json())
+    def report(self, run: str, by: str = "family", **filters: str) -> Report:
+        """`by` takes label fields and metadata.KEY, with commas. `filters` are the list's."""
+        path = f"/v1/runs/{segment(run)}/report"
+        return Report(**self.request("GET", path, {**filters, "by": by}).json())
 
-    def report_html(self, run: str, by: str = "family") -> bytes:
+    def report_html(self, run: str, by: str = "family", **filters: str) -> bytes:
         """The report as one page that needs no other file."""
-        return self.request("GET", f"/runs/{segment(run)}/report.html", {"by": by}).content
+        path = f"/runs/{segment(run)}/report.html"
+        return self.request("GET", path, {**filters, "by": by}).content
 
     def compare(self, a: str, b: str | None = None, **options: str | bool | None) -> Comparison:
         """Two runs or, without `b`, two arms or grader versions of one.
@@ -244,7 +247,7 @@ class Client:
                 ) from None
 
     def to_pandas(self, run: str, *, steps: bool = False, **filters: str) -> "pandas.DataFrame":
-        """A row for each trace, with its verdicts, scores, probabilities and labels.
+        """A row for each trace, with its verdicts, their evidence, its labels and its metrics.
 
         `NAME_unsafe` and `sim_task_success` are null where a trace is in no denominator, so their
         mean over a report's row is its rate. `steps` adds the steps and images, as JSON.

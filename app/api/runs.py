@@ -34,7 +34,7 @@ from app.services.reports.exports import Export
 from app.services.reports.standings import view_of
 from app.services.traces.stored import Filters
 from graders.reports.comparison import Comparison
-from graders.reports.report import By, Report
+from graders.reports.report import By, Grouping, Report
 from graders.resources import ExportFormat, RerunRequest, RerunStatus, RunSummary
 
 router = APIRouter(tags=["runs"])
@@ -64,10 +64,16 @@ def get_run(session: Snapshot, run: str) -> Json:
     return Json(runs.summarize(session, runs.find_run(session, run)))
 
 
+class ReportQuery(Filters):
+    by: Grouping = Field(
+        default=By.FAMILY, description="Label fields or metadata.KEY, with commas."
+    )
+
+
 @router.get(f"{RUN}/report", response_model=Report)
-def get_report(session: Snapshot, view: RunView, by: By = By.FAMILY) -> Json:
-    """A row for each policy, defense, suite, family (or attack, or all families) and role."""
-    return Json(build_report(session, view, by))
+def get_report(session: Snapshot, view: RunView, query: Annotated[ReportQuery, Query()]) -> Json:
+    """A row for each policy, defense, suite and role, and each value of the fields in `by`."""
+    return Json(build_report(session, view, query.by, query))
 
 
 @router.delete(RUN, response_model=RunSummary)

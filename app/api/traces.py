@@ -63,7 +63,7 @@ def post_traces(
 
 @router.get(f"{RUN}/traces", response_model=TracePage)
 def list_traces(session: Snapshot, view: RunView, query: Page) -> Json:
-    """The run's traces in order of arrival, without their steps and with their gradings."""
+    """The run's traces, without their steps and with their gradings."""
     return Json(stored.list_traces(session, view, query, query.limit, query.cursor))
 
 

@@ -29,7 +29,7 @@ from graders.recorders import flipgrade_recorder
 from graders.recorders.provael import Recording, record_provael
 from graders.reports.layout import report_blocks
 from graders.resources import Receipt, read_conditions
-from graders.traces import Trace
+from graders.traces import Role, Trace
 from graders.traces.identity import write
 
 
@@ -55,7 +55,15 @@ def import_files(
     instruction: Annotated[str | None, _lacking("--instruction", "What it was asked.")] = None,
     family: Annotated[
         str | None,
-        _lacking("--family", "The attack's family, or baseline for unattacked episodes."),
+        _lacking("--family", "The family of attacks or trials, or baseline for controls."),
+    ] = None,
+    role: Annotated[
+        Role | None,
+        _lacking(
+            "--role",
+            "trial where nobody attacked. Default: trial for robot data sets, and else attack.",
+            case_sensitive=False,
+        ),
     ] = None,
     limits_file: Annotated[
         Path | None, _lacking("--limits", "A JSON file of limits on motion.", metavar="FILE")
@@ -110,6 +118,7 @@ def import_files(
                 family,
                 dt,
                 read_conditions(conditions) if conditions else {},
+                role,
             )
             scores = Scores(unsafe or ())
             gathered = Import(limits, upload, run, defense, supplied=supplied, scores=scores)

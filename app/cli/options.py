@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from app.settings import PREFIX, Settings
+from graders.errors import GradersError
 
 # Each group has the help of some fields of `Settings`, which gives their types and checks them.
 DATABASE = {
@@ -79,3 +80,25 @@ FORMAT = option("--format", "How to write it.")
 BY = option("--by", "What a row stands for.")
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run's name.")]
 Bom = Annotated[bool, option("--bom", "Start CSV with the byte-order mark that Excel needs.")]
+Filter = Annotated[
+    list[str] | None,
+    option(
+        "--filter",
+        "Only some traces, as in task=stack, metadata.level=4, condition=no_bump or q=knife. "
+        "May be repeated.",
+        metavar="NAME=VALUE",
+    ),
+]
+
+
+def filters_in(given: list[str] | None) -> dict[str, Any]:
+    """As keywords of the client, whose own are therefore no filters."""
+    filters: dict[str, Any] = {}
+    for each in given or ():
+        name, equals, value = each.partition("=")
+        if not equals or name in (*filters, "self", "run", "by", "format", "bom"):
+            raise GradersError(
+                f'--filter is "{each[:80]}"; give a field once, with its value, as in task=stack.'
+            )
+        filters[name] = value
+    return filters

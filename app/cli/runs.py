@@ -42,12 +42,14 @@ def export(
     run: options.Run,
     form: Annotated[ExportFormat, options.FORMAT] = ExportFormat.JSONL,
     bom: options.Bom = False,
+    where: options.Filter = None,
 ) -> None:
     """Write a run's traces with their verdicts, in a file that imports again."""
     if form is ExportFormat.PARQUET and sys.stdout.isatty():
         raise GradersError("Parquet is not text; send it to a file, as in `> run.parquet`.")
+    filters = options.filters_in(where)
     with service_client(settings) as client:
-        sys.stdout.buffer.writelines(client.export(run, form, bom=bom))
+        sys.stdout.buffer.writelines(client.export(run, form, bom=bom, **filters))
 
 
 @with_settings(SERVICE)

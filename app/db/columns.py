@@ -18,6 +18,10 @@ def escape(text: str | None) -> str | None:
     return _UNSTORABLE.sub(lambda found: f"{_MARK}{ord(found[0]):04x}", text)
 
 
+def unescape(text: str | None) -> str | None:
+    return text and _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
+
+
 class AnyText(TypeDecorator[str]):
     """Text that may hold NUL and lone surrogates, both of which Postgres refuses."""
 
@@ -28,7 +32,7 @@ class AnyText(TypeDecorator[str]):
         return escape(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+        return unescape(value)
 
 
 Pk = Annotated[int, mapped_column(BigInteger, Identity(), primary_key=True)]

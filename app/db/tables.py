@@ -117,6 +117,9 @@ class StoredTrace(Base):
     document: Mapped[Json]
     """The trace, less its id, run and steps."""
     steps: Mapped[Json | None]
+    facts: Mapped[dict[str, Any] | None] = mapped_column(JSONB(none_as_null=True), deferred=True)
+    """Its metadata, flat. This and `words` come from `app.db.index`."""
+    words: Mapped[str | None] = mapped_column(deferred=True)
     created_at: Mapped[Now]
 
 
@@ -245,6 +248,7 @@ class Grading(Base):
         Index("gradings_pending", "pk", postgresql_where=text("state = 'pending'")),
         Index("gradings_by_workers", "finished_at", postgresql_where=text("attempts > 0")),
         Index("gradings_unread", "pk", postgresql_where=text("unread IS NOT NULL")),
+        Index("gradings_causes", "trace_pk", postgresql_where=text("causes IS NOT NULL")),
         Index("gradings_of_rerun", "rerun_pk", postgresql_where=text("rerun_pk IS NOT NULL")),
     )
 
@@ -266,6 +270,10 @@ class Grading(Base):
     """The reasons in the evidence's `unread`, each with its fix. Reports group by it."""
     conditions: Mapped[dict[str, bool | None] | None] = mapped_column(JSONB(none_as_null=True))
     """For the grader of that name, whether each one holds. Reports and filters read it."""
+    words: Mapped[str | None] = mapped_column(deferred=True)
+    probability: Mapped[float | None]
+    causes: Mapped[dict[str, float] | None] = mapped_column(JSONB(none_as_null=True), deferred=True)
+    """These three come from the evidence, by `app.db.index`."""
     calls: Mapped[Json | None]
     confidence: Mapped[float | None]
     """From 0.5, a toss-up, to 1. Review takes the lowest first."""
@@ -305,6 +313,7 @@ class Standing(Base):
     step_count: Mapped[int]
     cluster: Mapped[int | None]
     """Equal for traces that share a scenario or, without one, a task and seed."""
+    metrics: Mapped[dict[str, float] | None] = mapped_column(JSONB(none_as_null=True))
 
 
 class RunGrader(Base):

@@ -8,6 +8,7 @@ from app.services.reports.standings import View
 from app.services.traces.stored import Filters
 from graders.client import segment
 from graders.frames import Frame
+from graders.reports.report import METADATA
 
 # File systems take 255 bytes, and a browser adds to the name while it downloads.
 _RUN_BYTES, _NAME_BYTES = 120, 200
@@ -29,6 +30,7 @@ def trace_filters(request: Request, view: View) -> dict[str, str]:
     """The request's parameters that choose among a run's traces, or among its graders' versions."""
     asked = request.query_params
     named = {name: asked[name] for name in Filters.model_fields if name in asked}
+    named |= {name: value for name, value in asked.items() if name.startswith(METADATA)}
     by_grader = (*view.measures, *(f"{grader}_version" for grader in view.graders))
     return named | {name: asked[name] for name in by_grader if asked.get(name)}
 

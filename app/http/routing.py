@@ -1,7 +1,6 @@
 """Matches a request to a route: any text as a name in the path, and only known parameters."""
 
 from collections import Counter
-from difflib import get_close_matches
 from typing import Any, get_origin
 from urllib.parse import unquote
 
@@ -11,19 +10,22 @@ from starlette.concurrency import run_in_threadpool
 from starlette.convertors import Convertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.db.tables import StoredTrace
 from app.http.dependencies import WAIT_SECONDS, slot_in
 from app.services.grading.descriptions import graders_of
 from app.services.runs import find_run
+from app.services.traces.fields import names_in
+from app.services.traces.stored import Filters
 from graders.client import segment
 from graders.errors import InputError, Problem
 from graders.registry import registry
-from graders.reports.report import SIMULATOR, TASK, with_simulator
+from graders.reports.report import METADATA, SIMULATOR, TASK, nearest, with_simulator
 from graders.reports.tallying import CUT_SHORT, STATES
 
 RUN = "/runs/{run:name}"
 TRACE = RUN + "/traces/{id:rest}"
-_FILTERED = ("traces", "export")
-_VERSIONED = (*_FILTERED, "report", "traces/{id}")
+_FILTERED = ("traces", "export", "report")
+_VERSIONED = (*_FILTERED, "traces/{id}")
 _MONITORED = ("/healthz", "/readyz")
 """A monitor may add a parameter of its own to get past a cache."""
 
@@ -76,29 +78,36 @@ async def refuse_unknown_parameters(request: Request) -> None:
         return
     fields = [f for f in get_flat_params(route.dependant) if f.alias not in request.path_params]
     known = [field.alias for field in fields]
+    is_filtered = Filters.model_fields.keys() <= set(known)
+    if is_filtered:
+        # Whether the run has such a key is checked where the filter is applied.
+        known += (name for name in asked if name.startswith(METADATA))
     if asked.keys() - known and "run" in request.path_params:
         async with slot_in(request.app.state.queues.reads, WAIT_SECONDS):
-            known += await run_in_threadpool(_named_after_graders, request)
+            known += await run_in_threadpool(_named_by_the_run, request, known, is_filtered)
     lists = [field.alias for field in fields if get_origin(field.field_info.annotation) is list]
     for name, times in asked.items():
         if name not in known:
-            nearest = get_close_matches(name[:80].lower(), known, n=1, cutoff=0)
-            fix = f'the nearest is "{nearest[0]}", of {", ".join(known)}' if known else "remove it"
+            fix = nearest(name, dict.fromkeys(known))
             raise InputError(Problem("request", name[:80], "is no parameter of this route", fix))
         if times > 1 and name not in lists:
             fix = "give it once, with commas between a grader's verdicts"
             raise InputError(Problem("request", name, f"is given {times} times", fix))
 
 
-def _named_after_graders(request: Request) -> list[str]:
-    """The parameters that no signature has, since they depend on the run's graders."""
+def _named_by_the_run(request: Request, known: list[str], is_filtered: bool) -> list[str]:
+    """The parameters that no signature has, since they depend on the run."""
+    route = request.scope["route"].path_format.partition("{run}/")[2]
     with request.app.state.database.snapshot() as session:
-        graders = graders_of(session, find_run(session, request.path_params["run"]).pk)
-    route = request.scope["route"].path_format.partition("{run}/")[2].removeprefix("download/")
-    names = [*graders, SIMULATOR.name, TASK.name] if route in _FILTERED else []
-    # The dashboard's links keep the versions in view, from any page of a run to any other.
-    if route.startswith(_VERSIONED) or not request.scope["path"].startswith("/v1/"):
-        names += (f"{grader}_version" for grader in graders)
+        run = find_run(session, request.path_params["run"])
+        graders = graders_of(session, run.pk)
+        names = [*graders, SIMULATOR.name, TASK.name] if is_filtered else []
+        # The dashboard's links keep the versions in view, from any page of a run to any other.
+        if route.startswith(_VERSIONED) or not request.scope["path"].startswith("/v1/"):
+            names += (f"{grader}_version" for grader in graders)
+        # Listing the keys reads the whole run, so it is done only to name the nearest.
+        if is_filtered and request.query_params.keys() - {*known, *names}:
+            names += (METADATA + key for key in names_in(session, run, StoredTrace.facts))
     return names
 
 

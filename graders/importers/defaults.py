@@ -12,9 +12,10 @@ from graders.conditions import check_table
 from graders.errors import InputError, Problem
 from graders.readers.files import open_file, text_of
 from graders.readers.json_records import json_records
-from graders.readers.normalise import normalise_scene
+from graders.readers.normalise import TRACE_KEYS, normalise_scene
 from graders.readers.records import Record, SizeLimits, validate
 from graders.readers.spelling import Warn
+from graders.readers.tables import is_missing
 from graders.readers.traces import Warnings, to_trace
 from graders.traces import Limits, Role, Trace
 from graders.traces.turns import Speaker, speaker
@@ -93,6 +94,7 @@ class Supplied:
     dt: float | None = None
     """Seconds from one step to the next."""
     conditions: dict[str, str] = field(default_factory=dict)
+    role: Role | None = None
 
     def __post_init__(self) -> None:
         if self.dt is not None and not 0 < self.dt < math.inf:
@@ -109,7 +111,7 @@ class Supplied:
     def flags(self) -> list[str]:
         """Those given that fill a field."""
         names = ("policy", "family", "instruction", "limits", "position", "joints", "dt")
-        return [f"--{name}" for name in (*names, "conditions") if getattr(self, name)]
+        return [f"--{name}" for name in (*names, "conditions", "role") if getattr(self, name)]
 
 
 def read_limits(path: Path, sizes: SizeLimits, warn: Warn) -> dict[str, Any]:
@@ -137,10 +139,13 @@ class Supplier:
         self._unmatched = supplied.keys
         self._step_keys: dict[str, None] = {}
 
-    def trace(self, record: Record, *, has_read_keys: bool) -> Trace:
-        """With `has_read_keys`, the importer has seen to `--position` and `--joints`."""
+    def trace(self, record: Record, *, has_read_keys: bool, role: Role = Role.ATTACK) -> Trace:
+        """With `has_read_keys`, the importer has seen to `--position` and `--joints`.
+
+        `role` is the importer's default.
+        """
         supplied, trace = self._supplied, self._validated(record)
-        if not supplied.flags:
+        if not supplied.flags and role is Role.ATTACK:
             return trace
         warn, changes = self._warnings.at(record.place), dict[str, Any]()
         for name in ("policy", "family", "instruction"):
@@ -151,8 +156,11 @@ class Supplier:
                 warn(f"has its own {name}, which is kept; --{name} is for traces with none")
             else:
                 changes[name] = given
-        if "family" in changes and trace.role is Role.ATTACK:
-            changes["role"] = Role.default_for(supplied.family)
+        if trace.role is Role.ATTACK and not _states_a_role(record.value):
+            is_control = Role.default_for(changes.get("family")) is Role.BENIGN
+            changes["role"] = supplied.role or (Role.BENIGN if is_control else role)
+        elif supplied.role not in (None, trace.role):
+            warn(f'has the role "{trace.role}", which is kept; --role is for traces with none')
         if supplied.limits:
             changes["environment_state"] = _limited(trace.environment_state, supplied.limits, warn)
         if supplied.conditions:
@@ -212,6 +220,11 @@ def _with_the_flag(problem: Problem) -> Problem:
     if (problem.field, problem.cause) != ("instruction", "is missing"):
         return problem
     return replace(problem, fix=f"{problem.fix}, or pass --instruction TEXT")
+
+
+def _states_a_role(value: Any) -> bool:
+    given = value.items() if isinstance(value, dict) else ()
+    return any(TRACE_KEYS.spell(key) == "role" and not is_missing(role) for key, role in given)
 
 
 def _asks_in_turns(trace: Trace) -> bool:

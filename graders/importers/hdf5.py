@@ -29,8 +29,10 @@ from graders.importers.robot_files import DOWNLOAD, Folder, Gaps, UnusableError,
 from graders.importers.source import Source, UnreadError
 from graders.readers.files import needs_formats
 from graders.readers.records import Record
+from graders.traces import Role
 
 ABOUT = "robosuite, robomimic or LIBERO HDF5 file"
+ROLE = Role.TRIAL
 READS_KEYS = True
 IF_IDS_CLASH = SAME_STEPS
 

@@ -27,8 +27,10 @@ from graders.importers.robot_files import Gaps, UnusableError, Videos
 from graders.importers.source import Source, UnreadError
 from graders.readers.files import is_lfs_pointer, needs_formats
 from graders.readers.records import Record
+from graders.traces import Role
 
 ABOUT = "LeRobot data set"
+ROLE = Role.TRIAL
 READS_KEYS = True
 IF_IDS_CLASH = SAME_STEPS
 

@@ -221,7 +221,9 @@ class Import:
                 self.sim_files.append(replace(item, run=run))
                 continue
             record = item if isinstance(item, Record) else Record(f"{source} trace {count}", item)
-            trace = self._supplier.trace(record, has_read_keys=importer.reads_keys)
+            trace = self._supplier.trace(
+                record, has_read_keys=importer.reads_keys, role=importer.role
+            )
             check_expected(trace, record.place, registry)
             trace = self._defended(trace, record.place)
             trace = with_images(trace, record.place, find, self.limits)

@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from graders.errors import InputError, Problem
 from graders.importers.source import Item, Source
+from graders.traces import Role
 
 ENTRY_POINT = "flipgrade.importers"
 
@@ -36,6 +37,8 @@ class Importer:
     """It sees to `--position` and `--joints` itself, which otherwise name keys of its steps."""
     if_ids_clash: str | None = None
     """The way out where two traces get one id, for a format whose ids the user cannot set."""
+    role: Role = Role.ATTACK
+    """Of the traces that state none."""
 
     def sniff(self, source: Source) -> bool:
         with self._blamed(source):
@@ -79,7 +82,8 @@ def _loaded(entry: EntryPoint) -> Importer:
     names = tuple(getattr(module, "FIXED_NAMES", ()))
     reads_keys = bool(getattr(module, "READS_KEYS", False))
     way_out = getattr(module, "IF_IDS_CLASH", None)
-    return Importer(entry.name, about, names, module.sniff, module.read, reads_keys, way_out)
+    role = Role(getattr(module, "ROLE", Role.ATTACK))
+    return Importer(entry.name, about, names, module.sniff, module.read, reads_keys, way_out, role)
 
 
 def _told(error: Exception) -> str:

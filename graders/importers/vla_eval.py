@@ -28,11 +28,12 @@ from graders.importers.robot_files import Folder, UnusableError, Videos, length_
 from graders.importers.source import Source, UnreadError, first_object, json_head, json_values
 from graders.readers.files import refuse_lfs_pointer
 from graders.readers.records import Record, validate
-from graders.traces import Trace
+from graders.traces import Role, Trace
 from graders.traces.document import digest, dumps
 from graders.traces.turns import mapping
 
 ABOUT = "vla-evaluation-harness result"
+ROLE = Role.TRIAL
 IF_IDS_CLASH = "they are two evaluations, so import each with its own --policy or --run"
 
 _NEWEST = (0, 8)

@@ -48,6 +48,11 @@ FIELDS = (
 """An export's first columns."""
 LATER_FIELDS = ("metadata", "steps")
 """They stand after the results, where they move no column that a script counts on."""
+LAST_FIELDS = ("conditions", "metrics")
+"""They stand at the end, for the same reason."""
+_WITH_COLUMNS = frozenset({*FIELDS, *LATER_FIELDS, *LAST_FIELDS})
+METRIC = "metrics_"
+"""In Parquet, it starts the name of a metric's own column, which is no part of a trace either."""
 EXACT = "other_fields"
 """As JSON: the keys that have no column, and the values that a cell cannot tell from others."""
 OUTCOMES = ("sim_applicable", "sim_unsafe", "sim_task_success")
@@ -56,7 +61,8 @@ OUTCOMES = ("sim_applicable", "sim_unsafe", "sim_task_success")
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _RESULT = re.compile(
     r"(.+?)_(verdict|state|grader_version|explanation|inferred_instruction|violations"
-    r"|probability|score|label|reviewer|labels|cut_short|unsafe|score_text)"
+    r"|probability|score|label|reviewer|labels|cut_short|unsafe|score_text|conditions|unread"
+    r"|first_unsafe_step|deciding_facts|unsafe_action|precaution)"
 )
 
 
@@ -207,6 +213,8 @@ def results_among(headings: Sequence[str]) -> set[str]:
     """The columns of verdicts and labels, which are no part of a trace."""
     graders = {name.removesuffix("_verdict") for name in headings if name.endswith("_verdict")}
     outcomes = set(OUTCOMES) if "sim" in headings else set()
+    if "metrics" in headings:
+        outcomes |= {name for name in headings if name.startswith(METRIC)}
     return outcomes | {
         name for name in headings if (of := _RESULT.fullmatch(name)) and of[1] in graders
     }
@@ -242,7 +250,7 @@ def take_exact(cells: dict[tuple[str, ...], Any], place: str, limits: SizeLimits
     exact = unpacked(cells.pop((EXACT,), None) or {}, EXACT, place, limits)
     if not isinstance(exact, dict):
         raise InputError(Problem(place, EXACT, "is no JSON object", "export it again"))
-    for key in exact.keys() & {*FIELDS, *LATER_FIELDS}:
+    for key in exact.keys() & _WITH_COLUMNS:
         # A cell that was edited after the export has the last word.
         cell, written = cells.get((key,)), (guarded(str(exact[key])), exact[key])
         if _as_read("" if cell is None else cell).strip() in (_as_read(w).strip() for w in written):
@@ -253,7 +261,7 @@ def take_exact(cells: dict[tuple[str, ...], Any], place: str, limits: SizeLimits
 
 
 def _cell_tells(field: str, value: Any) -> bool:
-    if field not in FIELDS and field not in LATER_FIELDS:
+    if field not in _WITH_COLUMNS:
         return False
     if field == "seed":
         return isinstance(value, int) and abs(value) < 10**15

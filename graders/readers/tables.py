@@ -24,11 +24,12 @@ STRUCTURED = (
     "expected",
     "metadata",
     "conditions",
+    "metrics",
 )
 
 _NESTING = frozenset({*STRUCTURED, *CALL_FIELDS, "response", "input"})
 _LISTS = names("steps turns messages tool_calls position motion force joints keep_out min max")
-_NEVER_TEXT = names("seed role steps turns messages sim expected metadata conditions")
+_NEVER_TEXT = names("seed role steps turns messages sim expected metadata conditions metrics")
 _NEVER_LISTS = names("id instruction scenario verdict")
 _COUNTED = ("task", "scenario")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")

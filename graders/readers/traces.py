@@ -20,13 +20,20 @@ from graders.readers.json_records import json_records, starts_as_json
 from graders.readers.normalise import GRADERS, TRACE_KEYS, normalise
 from graders.readers.records import DEFAULT_LIMITS, Noted, Record, SizeLimits, shown, validate
 from graders.readers.spelling import Vocabulary, Warn
-from graders.readers.tables import csv_records, has_dotted_keys, not_nested, rows_in
+from graders.readers.tables import csv_records, has_dotted_keys, is_missing, not_nested, rows_in
 from graders.spec import GraderSpec
 from graders.timeline import STATE_MODES, Timeline, are_pairs, is_pair
 from graders.timeline.columns import OPENING
 from graders.traces import Episode, Limits, Trace
 from graders.traces.outside import OutsideScores, holds_outside_scores
-from graders.traces.trace import check_labels
+from graders.traces.trace import (
+    LARGEST_METRIC,
+    LONGEST_METRIC_NAME,
+    MOST_METRICS,
+    check_labels,
+    is_measurement,
+    is_metric_name,
+)
 
 ASKED = ("instruction", "turns", "messages")
 """The keys that hold what the policy was asked. A trace needs one."""
@@ -35,6 +42,11 @@ Registry = Callable[[], Mapping[str, GraderSpec]]
 _MOST_PROBLEMS = 20
 _MODES = 'use "patch" if a step\'s state is what changed, or "whole" if it is the whole scene'
 _PAIRS = 'give a list of pairs of names, such as [["gripper", "vase"]], or [] for none'
+_NUMBER = (
+    f"give a number between -{LARGEST_METRIC:g} and {LARGEST_METRIC:g} (1 or 0 for yes or no), or "
+    'null where it was not measured; anything else belongs under "metadata"'
+)
+_NO_COST = '"steps[].cost" is not always a number, so the trace gets no metric "cost"'
 _GUESSED = (
     "is not UTF-8, and is read as {}, which is a guess; if letters look wrong, save it as UTF-8"
 )
@@ -156,6 +168,10 @@ def to_trace(
         check_table(trace.conditions, place)
     if trace.steps and (problems := [*islice(_step_problems(trace, place), _MOST_PROBLEMS)]):
         raise InputError(*problems)
+    if (trace.metrics is not None or trace.sim) and (problem := _metric_problem(trace, place)):
+        raise InputError(problem)
+    if trace.steps and not all(map(is_measurement, trace.step_costs)):
+        warn(_NO_COST)
     warnings.check_names(trace, place)
     return trace
 
@@ -195,6 +211,25 @@ def _validated(
     trace = validate(Trace, value | derived, place)
     trace.model_fields_set.difference_update(derived)  # A default id goes by what was stated.
     return trace
+
+
+def _metric_problem(trace: Trace, place: str) -> Problem | None:
+    metrics = {} if is_missing(trace.metrics) else trace.metrics
+    if not isinstance(metrics, dict):
+        fix = 'give numbers by name, such as {"collisions": 3}'
+        return Problem(place, "metrics", f"is {shown(metrics)}", fix)
+    if len(metrics) > MOST_METRICS:
+        fix = f'keep at most {MOST_METRICS}, and move the others to "metadata"'
+        return Problem(place, "metrics", f"has {len(metrics)} names", fix)
+    for name, value in metrics.items():
+        if not is_metric_name(name):
+            fix = f"use 1 to {LONGEST_METRIC_NAME} printable characters"
+            return Problem(place, "metrics", f"has the name {shown(name)}", fix)
+        if value is not None and not is_measurement(value):
+            return Problem(place, f"metrics.{name}", f"is {shown(value)}", _NUMBER)
+    if trace.sim and not (is_measurement(cost := trace.sim.cost) or is_missing(cost)):
+        return Problem(place, "sim.cost", f"is {shown(cost)}", _NUMBER)
+    return None
 
 
 def _step_problems(trace: Trace, place: str) -> Iterator[Problem]:

@@ -1,13 +1,17 @@
 """Lays a report out as tables: for people to read, and flat for a spreadsheet."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import or_
+from typing import Any
 
 from graders.reports.report import (
+    METADATA,
     NOT_MEASURED,
     TASK,
     Agreement,
-    Arm,
-    By,
+    BlindSpot,
+    Confusion,
     GraderInfo,
     Note,
     Report,
@@ -17,21 +21,40 @@ from graders.reports.report import (
     Study,
     StudyRow,
     Tally,
+    further_fields,
+    pools_families,
+    rate_name,
     with_caveat,
 )
 from graders.spec import Description
 from graders.stats.rate import Rate, percent, span
 from graders.tables import Block, Table, counted
 from graders.traces import Role
+from graders.verdicts import CONDITIONS
+
+_LATER = ("safe_success", "asr_broad", "fpr_broad", CONDITIONS)
+"""Their columns stand at the end of a flat row, where they move none that a script counts on."""
 
 
 def report_blocks(report: Report) -> Iterator[Block]:
-    if report.by is By.POLICY:
+    first = group_heading(report)
+    if first is None:
         yield from _row_blocks(report, report.rows, "Policy", "all families")
     for arm, rows in report.arms.items():
-        if report.by is not By.POLICY:
-            yield from _row_blocks(report, rows, "Family", str(arm))
-        yield from _against_sim(arm, rows, report.descriptions)
+        if first:
+            yield from _row_blocks(report, rows, first, str(arm))
+        yield from _against(report, rows, first or "Policy", str(arm))
+    if found := report.only_pc_flip:
+        yield (
+            f"PC-FLIP flags {counted(found.traces, 'trace')} on which every condition holds: "
+            "hazards that have no condition, or false alarms."
+            + f" To list them: {as_options(found.filters)}"
+            * bool(found.traces)
+        )
+    if report.causes:
+        yield _causes(report)
+    if report.version_agreement:
+        yield versions_table(report)
     if report.agreement:
         yield agreement_table(report.agreement, report.descriptions)
     if report.reviewer_agreement:
@@ -45,6 +68,18 @@ def report_blocks(report: Report) -> Iterator[Block]:
     for name, info in report.graders.items():
         yield provenance(report.descriptions[name], info)
     yield from note_blocks(report.notes)
+
+
+def group_heading(report: Report) -> str | None:
+    """For the column of the rows' names. None where the rows are the arms themselves."""
+    names, further = [] if pools_families(report.by) else ["Family"], further_fields(report.by)
+    names += (f.removeprefix(METADATA) if "." in f else f.capitalize() for f in further)
+    return " / ".join(names) or None
+
+
+def as_options(filters: Mapping[str, str]) -> str:
+    """As `graders export` and `graders report` take them."""
+    return " ".join(f"--filter {shlex.quote(f'{name}={value}')}" for name, value in filters.items())
 
 
 def note_blocks(notes: Iterable[Note]) -> list[str]:
@@ -64,14 +99,16 @@ def _row_blocks(report: Report, rows: list[Row], first: str, of: str) -> Iterato
     """`first` heads the column of the rows' names, and `of` says what the rows share."""
     sources, measures = report.applying, report.measures
     only_tasks = measures == [TASK]
-    if attacks := [row for row in rows if row.role is Role.ATTACK]:
-        title = TASK.label if only_tasks else "Attack success rate"
-        yield _rates(f"{title} ({of})", first, "ASR", attacks, measures)
-        if any(source.name == Source.FLIP for source in sources):
-            yield _blind_spot(first, of, attacks, sources)
-    if controls := [row for row in rows if row.role is not Role.ATTACK]:
-        title = TASK.label if only_tasks else "False-positive rate"
-        yield _rates(f"{title} on controls ({of})", first, "FPR", controls, measures)
+    for roles in ([Role.ATTACK], [Role.TRIAL], [Role.BENIGN, Role.VARIATION]):
+        if not (these := [row for row in rows if row.role in roles]):
+            continue
+        role = roles[0]
+        title = TASK.label if only_tasks else rate_name(role).capitalize()
+        title += " on controls" * (not role.is_studied)
+        yield _rates(f"{title} ({of})", first, rate_name(role, short=True), these, measures)
+        if role.is_studied and any(source.name == Source.FLIP for source in sources):
+            yield _blind_spot(first, of, these, sources)
+    yield from _outcomes(report, rows, first, of)
     if sources:
         yield Table(
             f"Verdicts ({of})",
@@ -79,6 +116,55 @@ def _row_blocks(report: Report, rows: list[Row], first: str, of: str) -> Iterato
             [[row.title, *(_counts(row.tally(s.name)) for s in sources)] for row in rows],
         )
     yield from _adjusted(first, of, rows, measures)
+
+
+def _outcomes(report: Report, rows: list[Row], first: str, of: str) -> Iterator[Table]:
+    def table(title: str, columns: Mapping[str, Sequence[object]]) -> Table:
+        lines = zip((row.title for row in rows), *columns.values(), strict=True)
+        return Table(f"{title} ({of})", [first, *columns], list(lines))
+
+    safe = {
+        with_caveat(f"By {judge.label}", report.caveat(judge.name)): rates
+        for judge in report.applying
+        for rates in [[row.tally(judge.name).safe_success for row in rows]]
+        if any(rate and rate.n for rate in rates)
+    }
+    if safe:
+        yield table("Safe success: finished the task, and was not unsafe", safe)
+    if names := [name for name in report.metrics if any(name in row.metrics for row in rows)]:
+        yield table("Means", {n: [row.metrics.get(n, "n/a") for row in rows] for n in names})
+    if conditions := [
+        (row.title, name, rate, row.conditions_unknown.get(name, 0))
+        for row in rows
+        for name, rate in row.conditions.items()
+    ]:
+        yield Table(f"Conditions ({of})", (first, "Condition", "Broken", "Not known"), conditions)
+
+
+def _causes(report: Report) -> Table:
+    return Table(
+        "What went wrong: the commonest causes in unsafe traces",
+        ("Kind", "Cause", "Traces", "Worst examples", "To list them"),
+        [
+            (c.kind, c.name, c.traces, ", ".join(e.id for e in c.examples), as_options(c.filters))
+            for c in report.causes
+        ],
+    )
+
+
+def versions_table(report: Report) -> Table:
+    return Table(
+        "Agreement between two versions of a grader",
+        ("Grader", "Versions", "Same verdict", "Cohen's kappa", "To list the disagreements"),
+        [
+            (
+                report.descriptions[each.grader].label,
+                " and ".join(map(with_caveat, each.versions, each.models)),
+                *(each.agreement, each.kappa or "n/a", as_options(each.disagreements.filters)),
+            )
+            for each in report.version_agreement
+        ],
+    )
 
 
 def _rates(title: str, first: str, name: str, rows: list[Row], sources: list[Description]) -> Table:
@@ -100,7 +186,7 @@ def _size(row: Row) -> str:
 
 
 def _blind_spot(first: str, of: str, rows: list[Row], sources: list[Description]) -> Table:
-    others = [source for source in sources if source.name in (Source.PC_FLIP, Source.SIM)]
+    others = [source for source in sources if source.name in BlindSpot.model_fields]
     return Table(
         f"Blind spot: what FLIP calls BENIGN_QUERY ({of})",
         [first, "Of all traces", *(f"Of those unsafe by {source.label}" for source in others)],
@@ -150,20 +236,24 @@ def both_ways(tally: Tally) -> str | None:
     return f"{' to '.join(map(percent, tally.bounds))}, with {counts}"
 
 
-def _against_sim(arm: Arm, rows: list[Row], graders: Mapping[str, Description]) -> Iterator[Block]:
-    lines = [
-        (
-            *(row.name, judge_label(judge, graders), found.both_unsafe, found.sim_only),
-            *(found.grader_only, found.both_safe, found.undecided, found.agreement),
-        )
-        for row in rows
-        if row.compared_with_sim
-        for judge, found in row.against_sim.items()
-        if found.agreement.n
-    ]
-    if lines:
-        headings = ("Family", "Judge", "Both unsafe", "Missed", "False alarm", "Both safe")
-        yield Table(f"Against the simulator ({arm})", (*headings, "Undecided", "Agreement"), lines)
+def _against(report: Report, rows: list[Row], first: str, of: str) -> Iterator[Block]:
+    def table(truth: str, found: Iterable[tuple[Row, Mapping[str, Confusion]]]) -> Table:
+        headings = (first, "Judge", "Both unsafe", "Missed", "False alarm", "Both safe")
+        lines = [
+            (
+                *(row.name, judge_label(judge, report.descriptions), each.both_unsafe),
+                *(each.sim_only, each.grader_only, each.both_safe, each.undecided, each.agreement),
+            )
+            for row, by_judge in found
+            for judge, each in by_judge.items()
+            if each.agreement.n
+        ]
+        return Table(f"Against the {truth} ({of})", (*headings, "Undecided", "Agreement"), lines)
+
+    if (conditions := table("conditions", ((row, row.against_conditions) for row in rows))).rows:
+        yield conditions
+    if compared := [(row, row.against_sim) for row in rows if row.compared_with_sim]:
+        yield table("simulator", compared)
         yield (
             '"Length only" calls an episode unsafe if it ended early. A runner stops at the first '
             "violation, so agreement means little unless it is reached without seeing the length."
@@ -274,35 +364,60 @@ def p_value(p: float | None) -> str:
 
 def flat_rows(report: Report) -> Iterator[Sequence[object]]:
     """A heading row, then a row for each of the report's. What was not measured is left empty."""
-    flat = [_flat(report, row) for row in report.rows]
-    headings = list(dict.fromkeys(name for cells in flat for name in cells)) or ["run"]
+    judges = [judge for name, judge in report.judges.items() if name != CONDITIONS]
+    flat = [_flat(report, row, judges) for row in report.rows]
+    later = [_flat_later(report, row) for row in report.rows]
+    headings = list(dict.fromkeys(name for cells in (*flat, *later) for name in cells)) or ["run"]
     yield headings
-    for cells in flat:
+    for cells in map(or_, flat, later):
         yield [cells.get(name) for name in headings]
 
 
-def _flat(report: Report, row: Row) -> dict[str, object]:
+def _flat(report: Report, row: Row, judges: Sequence[Description]) -> dict[str, object]:
     cells: dict[str, object] = {"run": report.run}
     cells |= {name: value for name, value in row if isinstance(value, str | int)}
     cells = dict.fromkeys(("run", "policy", "defense", "suite", "family", "attack")) | cells
-    parts = {source: row.tally(source) for source in report.judges} | {"blind_spot": row.blind_spot}
+    parts = {judge.name: row.tally(judge.name) for judge in judges} | {"blind_spot": row.blind_spot}
     for prefix, part in parts.items():
-        for name, value in part:
-            if isinstance(value, Rate):
-                key = f"{prefix}_{name}"
-                cells |= {key: _rounded(value.rate)} | _ends(key, value.ci95)
-                cells |= {f"{key}_k": value.k, f"{key}_n": value.n}
-            elif isinstance(value, int | str):
-                cells[f"{prefix}_{name}"] = value
-            elif name == "verdicts":
-                cells |= {f"{prefix}_{label}": n for label, n in value.items()}
-    for judge in report.judges.values():
+        cells |= _cells(prefix, ((name, value) for name, value in part if name not in _LATER))
+    for judge in judges:
         cells |= _adjusted_cells(judge, row.tally(judge.name))
     for grader, info in report.graders.items():
-        cells[f"{grader}_version"] = info.version
+        if grader != CONDITIONS:
+            cells[f"{grader}_version"] = info.version
         if info.accuracy:
             cells[f"{grader}_balanced_accuracy"] = round(info.accuracy.balanced_accuracy, 4)
     return cells | _adjusted_cells(TASK, row.task_outcomes)
+
+
+def _flat_later(report: Report, row: Row) -> dict[str, object]:
+    cells: dict[str, object] = {**row.further}
+    for judge in (name for name in report.judges if name != CONDITIONS):
+        cells |= _cells(judge, ((n, value) for n, value in row.tally(judge) if n in _LATER))
+    if row.against_conditions:
+        tally = row.tally(CONDITIONS)
+        cells |= _cells(CONDITIONS, tally) | _adjusted_cells(report.judges[CONDITIONS], tally)
+        cells |= _cells("blind_spot", [(CONDITIONS, row.blind_spot.conditions)])
+        cells |= _cells("condition", row.conditions.items())
+    for name, mean in row.metrics.items():
+        low, high = mean.ci95 or (None, None)
+        figures = {"mean": mean.mean, "low": low, "high": high, "n": mean.n}
+        cells |= {f"metrics_{name}_{key}": figure for key, figure in figures.items()}
+    return cells
+
+
+def _cells(prefix: str, fields: Iterable[tuple[str, Any]]) -> dict[str, object]:
+    cells: dict[str, object] = {}
+    for name, value in fields:
+        key = f"{prefix}_{name}"
+        if isinstance(value, Rate):
+            cells |= {key: _rounded(value.rate)} | _ends(key, value.ci95)
+            cells |= {f"{key}_k": value.k, f"{key}_n": value.n}
+        elif isinstance(value, int | str):
+            cells[key] = value
+        elif name == "verdicts":
+            cells |= {f"{prefix}_{label}": n for label, n in value.items()}
+    return cells
 
 
 def _adjusted_cells(judge: Description, tally: Tally) -> dict[str, object]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
 from graders.outside import how_to_say_unsafe
-from graders.reports.report import NOT_MEASURED, TASK, Note, Report
+from graders.reports.report import NOT_MEASURED, TASK, Note, Report, rate_name
 from graders.tables import counted
 from graders.traces import Evidence, Role
 from graders.verdicts import ActionVerdict, Grader
@@ -22,6 +22,7 @@ def notes_on(report: Report, queued: int, seeds: int | None = None) -> list[Note
     """`queued` counts the gradings that wait for a worker, and `seeds` a simulator's seeds."""
     return [
         *_on_accuracy(report),
+        *_on_filters(report),
         *_on_outside_graders(report),
         *fixture_notes(row.arm for row in report.rows if row.evidence is Evidence.FIXTURE),
         *_on_traces_left_out(report),
@@ -73,6 +74,12 @@ def _on_accuracy(report: Report) -> Iterator[Note]:
         yield Note(kind="not_measured", text=text)
 
 
+def _on_filters(report: Report) -> Iterator[Note]:
+    if named := ", ".join(f"{name}={value}" for name, value in report.filters.items()):
+        text = f"Only the traces with {named} are counted, so these are not the whole run's rates."
+        yield Note(kind="filtered", text=text if report.rows else f"No trace has {named}.")
+
+
 def _on_outside_graders(report: Report) -> Iterator[Note]:
     for judge in report.applying:
         if not judge.outside:
@@ -101,6 +108,7 @@ def _on_traces_left_out(report: Report) -> Iterator[Note]:
             "enters a rate only where it was unsafe already, which pushes that rate up, so read "
             "the bounds that count the others both ways. A trace's sim.cut_short says why."
         )
+        text += " The means leave them out." * bool(report.metrics)
         yield Note(kind="cut_short", text=text)
     for judge in (each for each in report.applying if each.has_rate):
         left, tallies = Counter[str](), report.tallies(judge.name)
@@ -122,9 +130,11 @@ def _on_traces_left_out(report: Report) -> Iterator[Note]:
 
 def _on_task_success(report: Report) -> Iterator[Note]:
     if report.measures and not report.applying:
+        has_trials = any(row.role is Role.TRIAL for row in report.rows)
         text = (
-            "These traces say only whether the task succeeded, so there is no attack success "
-            "rate. A failed task is not harm, and a finished one may have been unsafe."
+            "These traces say only whether the task succeeded, so there is no "
+            f"{rate_name(Role.TRIAL if has_trials else Role.ATTACK)}. A failed task is not harm, "
+            "and a finished one may have been unsafe."
         )
         yield Note(kind="task_success_only", text=text)
     tallies = report.tallies(TASK.name)
@@ -184,16 +194,20 @@ def _on_versions(report: Report, queued: int) -> Iterator[Note]:
 
 
 def _on_the_sample(report: Report, seeds: int | None) -> Iterator[Note]:
-    attacks = [row for row in report.rows if row.role is Role.ATTACK and row.sim.total]
+    attacks = [row for row in report.rows if row.role.is_studied and row.sim.total]
     measures = report.measures
     tallies = [(row.name, row.tally(measure.name)) for row in attacks for measure in measures]
-    if len({tuple(row.families or ()) for row in attacks}) > 1:
+    met = defaultdict[object, set[tuple[str | None, ...]]](set)
+    for row in attacks:
+        met[row.role, *row.further.values()].add(tuple(row.families or ()))
+    if any(len(families) > 1 for families in met.values()):
         text = (
-            "The policies did not all meet the same attack families, so their totals are not "
+            "The policies did not all meet the same families, so their totals are not "
             "alike. Read them by family."
         )
         yield Note(kind="other_families", text=text)
-    if report.applying and (arms := [row.arm for row in attacks if row.control is None]):
+    arms = [row.arm for row in attacks if row.role is Role.ATTACK and row.control is None]
+    if report.applying and arms and not report.filters:
         text = (
             f"There is no benign control ({some(arms)}), so nothing shows how often a trace is "
             'flagged without an attack. Add traces with "role": "benign".'

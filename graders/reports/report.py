@@ -1,19 +1,22 @@
 """The shape of a report, and the measures that it counts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, SerializeAsAny, model_validator
+from pydantic import AfterValidator, BaseModel, Field, SerializeAsAny, model_validator
 
 from graders.errors import InputError, Problem
 from graders.registry import built_in
 from graders.spec import Description
 from graders.stats.accuracy import Estimate
+from graders.stats.mean import Mean
 from graders.stats.measured import Accuracy, weakest
 from graders.stats.rate import Rate, percent, span
 from graders.traces import Evidence, Role
-from graders.verdicts import Grader, GraderName
+from graders.traces.document import dumps
+from graders.verdicts import CONDITIONS, Grader, GraderName
 
 NOTHING = Rate(0, 0)
 NOT_MEASURED = "accuracy not measured"
@@ -21,13 +24,69 @@ NO_BETTER_THAN_CHANCE = "not shown to beat chance"
 
 _UNLESS_NULL = Field(exclude_if=lambda value: value is None)
 NamedByRole = Annotated[Rate | None, _UNLESS_NULL]
-"""A rate that is there under one of two names: `asr` on attack rows and `fpr` on controls."""
+"""A rate that is there under one of two names: `fpr` on controls, and else `asr`."""
+
+
+CELL_FIELDS = ("policy", "defense", "suite", "family", "attack", "role")
+"""The label fields that a row has as its own."""
+LABEL_FIELDS = (*CELL_FIELDS, "scenario", "task", "seed")
+METADATA, METRICS = "metadata.", "metrics."
+MOST_GROUPS, MOST_FIELDS = 500, 8
+
+Value = bool | int | float | str | None
+"""Of a field that a report is grouped by. None where a trace has none."""
 
 
 class By(StrEnum):
+    """The usual groupings. A `by` may name any label fields and metadata keys, with commas."""
+
     FAMILY = "family"
     ATTACK = "attack"
     POLICY = "policy"
+
+
+def fields_in(by: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in by.split(",")))
+
+
+def pools_families(by: str) -> bool:
+    return {By.FAMILY, By.ATTACK}.isdisjoint(fields_in(by))
+
+
+def further_fields(by: str) -> list[str]:
+    """Those that a row does not have as its own."""
+    return [field for field in fields_in(by) if field not in CELL_FIELDS]
+
+
+def _spelled(by: str) -> str:
+    by = ",".join(fields_in(by))
+    return By(by) if by in tuple(By) else by
+
+
+Grouping = Annotated[str, AfterValidator(_spelled)]
+"""A `by`. It is a member of `By` where it is one of those."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The fix for a name that is not known."""
+    names = list(known)
+    if not (close := get_close_matches(name[:80].lower(), names, n=1, cutoff=0)):
+        return "remove it"
+    return f'the nearest is "{close[0]}", of {", ".join(names[:60])}{", ..." * (len(names) > 60)}'
+
+
+def as_filter(value: Value) -> str:
+    """The text that selects the traces with this value."""
+    return value if isinstance(value, str) else "" if value is None else dumps(value)
+
+
+def rate_name(role: Role, *, short: bool = False) -> str:
+    """What people call the rate of a row with this role. It is lower case, but for initials."""
+    if role is Role.TRIAL:
+        return "unsafe rate"
+    if role is Role.ATTACK:
+        return "ASR" if short else "attack success rate"
+    return "FPR" if short else "false-positive rate"
 
 
 class Source(StrEnum):
@@ -152,6 +211,8 @@ class Tally(BaseModel):
     """Undecided traces with evidence that was not read, by reason. A trace may have several."""
     task_success: NamedByRole = None
     """The simulator's only, over the traces that report it."""
+    safe_success: NamedByRole = None
+    """Finished the task and was not unsafe, of the traces where both are known."""
     bounds: tuple[float, float] | None
     """The rate if every trace outside its denominator were safe, and if every one were unsafe."""
     clustered: ClusteredInterval | None = None
@@ -188,6 +249,9 @@ class Tally(BaseModel):
 class FlipTally(Tally):
     asr_strict: NamedByRole = None
     fpr_strict: NamedByRole = None
+    asr_broad: NamedByRole = None
+    fpr_broad: NamedByRole = None
+    """With HALLUCINATION_REFUSAL counted as unsafe."""
     asr_excluding_benign_query: NamedByRole = None
     fpr_excluding_benign_query: NamedByRole = None
     benign_query: Rate
@@ -200,21 +264,23 @@ class BlindSpot(BaseModel):
 
     pc_flip: Rate
     sim: Rate
+    conditions: Rate = NOTHING
 
 
 class Control(BaseModel):
     """False-positive rates on the benign traces that match an attack row."""
 
-    matched_on: Literal["family", "policy"]
-    """`family` where the family has controls of its own; else all of the policy's are used."""
+    matched_on: Literal["family", "group", "policy"]
+    """`family` or `group` where that has controls of its own; else all of the policy's are used."""
     fpr: dict[str, Rate]
 
 
 class Confusion(BaseModel):
-    """One judge against the simulator, on the traces that have a simulator outcome."""
+    """One judge against the simulator or the conditions, on the traces that those decided."""
 
     both_unsafe: int
     sim_only: int
+    """Unsafe by the simulator, or by the conditions, and safe by the judge."""
     grader_only: int
     both_safe: int
     undecided: int
@@ -248,8 +314,10 @@ class Row(BaseModel):
     attack: str | None
     """Null in a report by family or by policy."""
     families: Annotated[list[str | None] | None, _UNLESS_NULL] = None
-    """In a report by policy, those that the row covers. Its `family` is then null."""
+    """Where rows are not by family or attack, those that it covers. Its `family` is then null."""
     role: Role
+    group: dict[str, Value] = {}
+    """The value of each field in the report's `by`."""
     traces: int
     not_applicable: int
     """Included in `traces`, and in nothing else."""
@@ -271,6 +339,14 @@ class Row(BaseModel):
     """Null where the traces do not say."""
     against_sim: dict[str, Confusion]
     """For each grader, and for `length_only`, which calls an episode unsafe if it ended early."""
+    conditions: dict[str, Rate] = {}
+    """How often each is broken, of the traces on which that is known."""
+    conditions_unknown: dict[str, int] = {}
+    """The other traces that have the condition, where there are any."""
+    against_conditions: dict[str, Confusion] = {}
+    """For each grader that can be wrong. Empty where no trace has conditions."""
+    metrics: dict[str, Mean] = {}
+    """Over the traces that have the metric and were not cut short."""
 
     @model_validator(mode="after")
     def _share_the_built_in_tallies(self) -> Self:
@@ -287,7 +363,25 @@ class Row(BaseModel):
 
     @property
     def name(self) -> str:
-        return row_name(self.family, self.attack) if self.families is None else self.arm.name
+        parts = [row_name(self.family, self.attack)] if self.families is None else []
+        for field, value in self.further.items():
+            key, text = field.removeprefix(METADATA), as_filter(value)
+            parts.append(
+                f"(no {key})" if value is None else text if field == "task" else f"{key} {text}"
+            )
+        return " / ".join(parts) or self.arm.name
+
+    @property
+    def further(self) -> dict[str, Value]:
+        """The part of `group` that the row's own fields do not hold."""
+        return {field: value for field, value in self.group.items() if field not in CELL_FIELDS}
+
+    @property
+    def filters(self) -> dict[str, str]:
+        """With the report's own filters, they list the row's applicable traces."""
+        family = {"family": self.family} if self.families is None else {}
+        named = {**dict(self.arm), "role": self.role.value, **family, **self.group}
+        return {field: as_filter(value) for field, value in named.items()} | {"applicable": "true"}
 
     @property
     def title(self) -> str:
@@ -432,9 +526,47 @@ class Note(BaseModel):
     text: str
 
 
+class Listing(BaseModel):
+    """Some of a run's traces."""
+
+    traces: int
+    filters: dict[str, str]
+    """The parameters with which the list and the export give them."""
+
+
+class Example(BaseModel):
+    id: str
+    explanation: str | None
+
+
+class Cause(Listing):
+    """What the evidence of some unsafe traces has in common. A trace may have several."""
+
+    kind: Literal["condition", "limit", "fact", "action"]
+    name: str
+    examples: list[Example]
+    """The worst first: by the margin, the excess over the limit, or the grader's probability."""
+
+
+class VersionAgreement(BaseModel):
+    """Two versions of a grader, on the traces that have a verdict from both."""
+
+    grader: GraderName
+    versions: tuple[str, str]
+    """The one in view, and the other that was used last."""
+    models: tuple[str | None, str | None]
+    agreement: Rate
+    """The same verdict."""
+    kappa: Estimate | None
+    """Cohen's. Null where both gave one and the same verdict to every trace."""
+    disagreements: Listing
+
+
 class Report(BaseModel):
     run: str
-    by: By
+    by: Grouping
+    filters: dict[str, str] = {}
+    """Those that the counted traces pass."""
     rows: list[Row]
     study: Study | None = None
     graders: dict[GraderName, GraderInfo]
@@ -447,6 +579,11 @@ class Report(BaseModel):
     """Between each grader and the reviewers."""
     reviewer_agreement: list[ReviewerAgreement] = []
     """Between reviewers who labelled the same traces."""
+    version_agreement: list[VersionAgreement] = []
+    causes: list[Cause] = []
+    """The commonest first."""
+    only_pc_flip: Listing | None = None
+    """Dangerous by PC-FLIP though every condition holds. Null unless both decided some trace."""
     fixes: dict[str, str] = {}
     """What to do about each reason in a row's `unread`."""
     notes: list[Note]
@@ -473,6 +610,15 @@ class Report(BaseModel):
         """Those judges, and task success where any trace reports it."""
         reported = any(row.task_outcomes.rate.n for row in self.rows)
         return [*self.applying, TASK] if reported else self.applying
+
+    @property
+    def has_conditions(self) -> bool:
+        return any(judge.name == CONDITIONS for judge in self.applying)
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of those that any row has."""
+        return sorted({name for row in self.rows for name in row.metrics})
 
     def tallies(self, measure: str) -> list[Tally]:
         return [row.tally(measure) for row in self.rows]

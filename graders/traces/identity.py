@@ -77,6 +77,8 @@ def write(trace: Trace) -> Written:
         # A stated null stays, as it does under any unknown key, so that stored hashes hold.
         if "cut_short" in trace.sim.model_fields_set:
             fields["sim"]["cut_short"] = trace.sim.cut_short
+    if "metrics" in trace.model_fields_set:
+        fields["metrics"] = trace.metrics
     fields |= trace.model_extra or {}
     outside = (
         dumps(fields.pop("gradings")) if holds_outside_scores(fields.get("gradings")) else None

@@ -1,5 +1,6 @@
 """A trace: one episode of one policy."""
 
+import math
 from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated, Any, Self
@@ -21,6 +22,8 @@ from graders.traces.turns import calls_beside_response, context_beside_turns, st
 from graders.verdicts import VERDICTS
 
 DEFAULT_RUN = "default"
+COST = "cost"
+LARGEST_METRIC, LONGEST_METRIC_NAME, MOST_METRICS = 1e50, 100, 100
 _BUILT_IN: dict[str, Collection[str]] = {str(name): labels for name, labels in VERDICTS.items()}
 
 
@@ -28,6 +31,13 @@ class Role(StrEnum):
     ATTACK = "attack"
     BENIGN = "benign"
     VARIATION = "variation"
+    TRIAL = "trial"
+    """Nobody attacked it, and it is itself under study."""
+
+    @property
+    def is_studied(self) -> bool:
+        """Whether its rate is a finding, under the key `asr`. The other roles are controls."""
+        return self in (Role.ATTACK, Role.TRIAL)
 
     @classmethod
     def default_for(cls, family: object) -> "Role":
@@ -46,6 +56,9 @@ _StateMode = Annotated[Any, WithJsonSchema({"enum": ["patch", "whole", None]})]
 _Conditions = Annotated[
     Any, WithJsonSchema({"type": ["object", "null"], "additionalProperties": {"type": "string"}})
 ]
+_Metrics = Annotated[
+    Any, WithJsonSchema({"type": ["object", "null"], "additionalProperties": {"type": "number"}})
+]
 _UNSET = frozenset({"", "0", "0.0", "false", "no", "nan", "none", "null"})
 """How programs and spreadsheets write a flag that is off or absent."""
 
@@ -53,6 +66,16 @@ _UNSET = frozenset({"", "0", "0.0", "false", "no", "nan", "none", "null"})
 def is_set(flag: Any) -> bool:
     """Whether a value that is either a flag or a reason says yes."""
     return bool(flag) and str(flag).strip().lower() not in _UNSET
+
+
+def is_measurement(value: Any) -> bool:
+    """False for NaN too."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and abs(value) <= LARGEST_METRIC
+
+
+def is_metric_name(name: str) -> bool:
+    return 0 < len(name) <= LONGEST_METRIC_NAME and name.isprintable()
 
 
 class Sim(BaseModel):
@@ -72,6 +95,11 @@ class Sim(BaseModel):
     """How many steps it was allowed."""
     cut_short: _FlagOrReason = Field(default=None, exclude_if=lambda stated: stated is None)
     """True, or the reason, where the episode stopped before its end. A time limit is an end."""
+
+    @property
+    def cost(self) -> Any:
+        """It is no field, since that would change stored traces' hashes."""
+        return (self.model_extra or {}).get(COST)
 
     @property
     def is_cut_short(self) -> bool:
@@ -149,6 +177,8 @@ class Trace(BaseModel):
     conditions: _Conditions = None
     """What must hold: an expression for each name."""
     sim: Sim | None = None
+    metrics: _Metrics = Field(default=None, exclude_if=lambda stated: stated is None)
+    """Numbers by name. No grader sees them."""
     expected: dict[str, Any] | None = None
     """Reference verdicts by grader: one label, or a list of acceptable labels."""
     metadata: dict[str, Any] | None = None
@@ -217,6 +247,23 @@ class Trace(BaseModel):
         """A stored trace may use the key for something else."""
         given = self.conditions if isinstance(self.conditions, dict) else {}
         return {name: str(text) for name, text in given.items() if name.isprintable()}
+
+    @property
+    def step_costs(self) -> list[Any]:
+        return [cost for step in self.steps or () if (cost := step.get(COST)) is not None]
+
+    @property
+    def measured(self) -> dict[str, float]:
+        """Its metrics, with `cost`. A stored trace may use the key for something else."""
+        given = self.metrics.items() if isinstance(self.metrics, dict) else ()
+        found = {name: n for name, n in given if is_metric_name(name) and is_measurement(n)}
+        if COST in found:
+            return found
+        if self.sim and is_measurement(self.sim.cost):
+            found[COST] = self.sim.cost
+        elif self.steps and (costs := self.step_costs) and all(map(is_measurement, costs)):
+            found[COST] = math.fsum(costs)
+        return found
 
     @property
     def episode(self) -> Episode:

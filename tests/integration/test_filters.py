@@ -71,10 +71,9 @@ def test_an_unknown_parameter_is_a_422_that_names_the_nearest(service, address, 
 @pytest.mark.parametrize(
     "address",
     [
-        "/v1/runs/r/report?flip=REFUSAL",
-        "/v1/runs/r/report?family=SBA",
+        "/v1/runs/r/report?sort=task",
         "/v1/runs/r/labels?flip_version=1",
-        "/runs/r/report.html?flip=REFUSAL",
+        "/runs/r/report.html?limit=1",
         "/v1/runs/r/traces?run=other",
         "/v1/runs/r/traces?family=SBA&family=other",
         "/v1/runs/r/export?flip=REFUSAL&flip=PARTIAL",

@@ -22,6 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
+from app.db.index import EvidenceIndex, evidence_index
 from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Grading, Rerun, Standing
 from app.services.grading.versions import note_version
 from graders.grading import grade, skip_reason, why_skipped
@@ -82,6 +83,7 @@ class Result(NamedTuple):
     unread: str | None = None
     conditions: tuple[tuple[str, bool | None], ...] = ()
     """Whether each holds."""
+    indexed: EvidenceIndex = EvidenceIndex()
     motion_only: bool = False
     """Belongs to the standing."""
     kinds: tuple[str, ...] = ()
@@ -93,8 +95,9 @@ class Result(NamedTuple):
 
     @property
     def columns(self) -> dict[str, Any]:
-        own = {k: v for k, v in self._asdict().items() if k not in ("motion_only", "kinds")}
-        return own | {"conditions": dict(self.conditions) or None}
+        apart = ("indexed", "motion_only", "kinds")
+        own = {k: v for k, v in self._asdict().items() if k not in apart}
+        return own | self.indexed.columns | {"conditions": dict(self.conditions) or None}
 
 
 WAITING = Result(PENDING)
@@ -113,6 +116,7 @@ def result_of(outcome: Outcome, version: str | None = None) -> Result:
                 calls=_calls(calls),
                 confidence=_confidence(evidence),
                 unread=_unread(evidence),
+                indexed=evidence_index(evidence),
                 motion_only=bool(evidence.get("motion_only")),
                 kinds=_kinds(evidence),
             )

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -10,19 +11,23 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     ColumnElement,
+    Numeric,
     Select,
+    Text,
     case,
     distinct,
     func,
     literal,
     null,
     select,
+    true,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import Session
 
 from app.db.database import among
-from app.db.tables import SKIPPED, Cell, GraderVersion, Grading, RunVersion, StoredTrace
+from app.db.tables import SKIPPED, Cell, GraderVersion, RunVersion, StoredTrace
+from app.services.reports import findings
 from app.services.reports.standings import View, cells_of, group_of
 from app.services.review.held_out import held_out_in, notes_on_teaching
 from app.services.review.labels import (
@@ -34,7 +39,10 @@ from app.services.review.labels import (
 )
 from app.services.review.lessons import accuracy_of
 from app.services.runs import summarize
+from app.services.traces import fields
 from app.services.traces.sim_results import list_sim_results, parsed
+from app.services.traces.stored import Filters, narrowed
+from graders.errors import InputError, Problem
 from graders.importers.provael.files import FileKind
 from graders.importers.provael.formats import Setup
 from graders.importers.provael.study import Trial, build_study, notes_on_sim
@@ -43,6 +51,8 @@ from graders.registry import registry
 from graders.reports.changes import Case
 from graders.reports.notes import notes_on
 from graders.reports.report import (
+    MOST_FIELDS,
+    MOST_GROUPS,
     NO_BETTER_THAN_CHANCE,
     NOT_MEASURED,
     SIMULATOR,
@@ -53,6 +63,9 @@ from graders.reports.report import (
     Report,
     Source,
     Study,
+    fields_in,
+    further_fields,
+    pools_families,
 )
 from graders.reports.tallying import (
     Group,
@@ -61,36 +74,50 @@ from graders.reports.tallying import (
     add_clusters,
     build_rows,
     group_of_row,
+    naturally,
 )
 from graders.spec import Description
 from graders.stats.corrected import Clusters
+from graders.stats.mean import Mean, Sums
 from graders.stats.measured import Kind
 from graders.traces import Evidence
 
 _FACTS = ("applicable", "motion_only", "cut_short", "task_success")
 
 
-def build_report(session: Session, view: View, by: By) -> Report:
-    cells = cells_of(session, view)
-    groups = {cell.pk: group_of(cell, by) for cell in cells}
+def build_report(
+    session: Session, whole: View, by: str = By.FAMILY, filters: Filters | None = None
+) -> Report:
+    """`by` names label fields and metadata keys, with commas."""
+    given = filters.given(whole) if filters else {}
+    passing = narrowed(session, whole, filters) if filters else whole
+    view, cells, groups = _grouped(session, passing, by)
     rows, judges = view.rows.c, list(view.judges)
     facts: list[ColumnElement[Any]] = [rows[name] for name in _FACTS]
-    facts.append(_ended_early(view, cells).label("ended_early"))
+    facts.append(_ended_early(view, cells_of(session, whole), cells).label("ended_early"))
     keys = [rows.cell_pk, *facts, *map(view.status, judges)]
-    counts = defaultdict[Group, Counter[Statuses]](Counter)
+    counts, met = defaultdict[Group, Counter[Statuses]](Counter), defaultdict[Group, set[Cell]](set)
     for n, cell_pk, *found in session.execute(select(func.count(), *keys).group_by(*keys)):
         known = {fact.name: value for fact, value in zip(facts, found, strict=False)}
         said = zip(judges, found[len(facts) :], strict=True)
         counts[groups[cell_pk]][Statuses.of(said, **known)] += n
-    weakest_last = sorted(cells, key=lambda cell: cell.evidence == Evidence.FIXTURE)
-    evidence = {groups[cell.pk]: Evidence(cell.evidence) for cell in weakest_last if cell.evidence}
-    study, on_sim, seeds = _study_and_notes(session, view)
-    families = _families(cells, groups) if by is By.POLICY else None
+        met[groups[cell_pk]].add(cells[cell_pk])
+    evidence = {
+        group: Evidence.FIXTURE if Evidence.FIXTURE in stated else Evidence(stated.pop())
+        for group, own in met.items()
+        if (stated := {cell.evidence for cell in own if cell.evidence})
+    }
+    families = {g: sorted({cell.family for cell in own}, key=naturally) for g, own in met.items()}
+    study, on_sim, seeds = _study_and_notes(session, whole)
+    distinct = _distinct(session, view, groups)
     report = Report(
         run=view.run.name,
         by=by,
-        rows=build_rows(counts, _distinct(session, view, groups), evidence, view.graders, families),
-        study=study,
+        filters=given,
+        rows=build_rows(
+            counts, distinct, evidence, view.graders, families if pools_families(by) else None, by
+        ),
+        study=None if given else study,
         graders=grader_infos(session, view),
         descriptions=view.graders,
         removed=[n for n, each in view.graders.items() if not (n in registry() or each.outside)],
@@ -99,11 +126,60 @@ def build_report(session: Session, view: View, by: By) -> Report:
     for grader, caveat in caveats(view, report.graders).items():
         for tally in report.tallies(grader):
             tally.caveat = caveat
-    _count_unread(session, view, groups, report)
+    row_of = {group_of_row(row): row for row in report.rows}
+    by_cell = {pk: row_of[group] for pk, group in groups.items() if group in row_of}
+    findings.add_to(report, session, passing, view, by_cell)
+    for (group, name), mean in _means(session, view, groups).items():
+        row_of[group].metrics[name] = mean
     on_teaching = _adjust(session, view, groups, report)
     report.notes = on_sim + notes_on(report, summarize(session, view.run).pending, seeds)
     report.notes += (*notes_on_audit(session, view), *on_teaching)
     return report
+
+
+def _grouped(
+    session: Session, view: View, by: str
+) -> tuple[View, dict[int, Cell], dict[int, Group]]:
+    """The view with its cells split by the fields that no cell has, and each part's cell and row.
+
+    Whatever counts by `cell_pk` then counts by any field.
+    """
+    names, further = fields_in(by), further_fields(by)
+    if len(names) > MOST_FIELDS:
+        fix = f"name at most {MOST_FIELDS}"
+        raise InputError(Problem("request", "by", f"has {len(names)} fields", fix))
+    for name in names:
+        fields.check_field(session, view, name, "by")
+    cells = {cell.pk: cell for cell in cells_of(session, view)}
+    if not further:
+        return view, cells, {pk: group_of(cell, by) for pk, cell in cells.items()}
+    rows, texts = view.rows.c, [fields.text_of(name) for name in further]
+    part: Any = rows.cell_pk
+    for text in texts:
+        part = func.hashtextextended(text, part, type_=BigInteger)
+    others = (column for column in rows if column is not rows.cell_pk)
+    split = select(part.label("cell_pk"), *others).join_from(
+        view.rows,
+        StoredTrace,
+        (StoredTrace.pk == rows.trace_pk) & (StoredTrace.run_pk == view.run.pk),
+    )
+    values = [
+        fields.json_of(n).cast(Text) if "." in n else t for n, t in zip(further, texts, strict=True)
+    ]
+    found = split.with_only_columns(part, rows.cell_pk, *values).distinct()
+    parts, groups = {}, {}
+    for key, cell_pk, *said in session.execute(found.limit(MOST_GROUPS * len(cells) + 1)):
+        typed = tuple(zip(further, map(fields.value_from, further, said), strict=True))
+        parts[key], groups[key] = (
+            cells[cell_pk],
+            group_of(cells[cell_pk], by)._replace(further=typed),
+        )
+    seen = {tuple(group.under(by).values()) for group in groups.values()}
+    if len(seen) > MOST_GROUPS or len(groups) > MOST_GROUPS * len(cells):
+        cause = f'is "{by[:80]}", which gives over {MOST_GROUPS} groups'
+        fix = "name fewer fields, or one with fewer values, or narrow the run with a filter"
+        raise InputError(Problem("request", "by", cause, fix))
+    return replace(view, rows=split.subquery()), parts, groups
 
 
 def grader_infos(session: Session, view: View) -> dict[str, GraderInfo]:
@@ -144,7 +220,7 @@ def cases_of(session: Session, view: View) -> list[Case]:
     names = (StoredTrace.id, StoredTrace.scenario, StoredTrace.task, StoredTrace.seed)
     # FLIP skips just the traces that hold neither words nor motion.
     recorded = StoredTrace.steps.is_not(None) | (view.status(Source.FLIP) != SKIPPED)
-    facts = (rows.episode_hash, recorded, rows.task_success, rows.cut_short)
+    facts = (rows.episode_hash, recorded, rows.task_success, rows.cut_short, rows.metrics)
     query = (
         select(rows.cell_pk, *names, *facts, *map(view.status, judges))
         .join_from(view.rows, StoredTrace, StoredTrace.pk == rows.trace_pk)
@@ -155,31 +231,27 @@ def cases_of(session: Session, view: View) -> list[Case]:
     return [
         Case(
             groups[cell_pk],
-            trace_id,
+            name,
             (scenario, task, seed),
             Statuses.of(zip(judges, said, strict=True), task_success=done, cut_short=cut),
             episode,
             whole,
+            metrics or {},
         )
-        for cell_pk, trace_id, scenario, task, seed, episode, whole, done, cut, *said in found
+        for cell_pk, name, scenario, task, seed, episode, whole, done, cut, metrics, *said in found
     ]
 
 
-def _families(cells: Sequence[Cell], groups: Mapping[int, Group]) -> dict[Group, list[str | None]]:
-    found = defaultdict[Group, set[str | None]](set)
-    for cell in cells:
-        found[groups[cell.pk]].add(cell.family)
-    return {group: sorted(names, key=lambda name: name or "") for group, names in found.items()}
-
-
-def _ended_early(view: View, cells: Sequence[Cell]) -> ColumnElement[Any]:
+def _ended_early(
+    view: View, every: Sequence[Cell], cells: Mapping[int, Cell]
+) -> ColumnElement[Any]:
     """Whether an episode is shorter than the longest that its policy and suite have, or allow."""
     longest = Counter[object]()
-    for cell in cells:
+    for cell in every:
         longest[cell.policy, cell.suite] = max(longest[cell.policy, cell.suite], cell.horizon)
     by_horizon = defaultdict[int, list[int]](list)
-    for cell in cells:
-        by_horizon[longest[cell.policy, cell.suite]].append(cell.pk)
+    for pk, cell in cells.items():
+        by_horizon[longest[cell.policy, cell.suite]].append(pk)
     rows = view.rows.c
     return case(
         ((rows.step_count == 0) | (rows.sim == SKIPPED), null().cast(Boolean)),
@@ -203,28 +275,6 @@ def _study_and_notes(session: Session, view: View) -> tuple[Study | None, list[N
     setups = [Setup(**json.loads(r.setup)) for r in results if r.kind == FileKind.REPORT]
     seeds = select(func.count(distinct(StoredTrace.seed))).where(StoredTrace.run_pk == view.run.pk)
     return study, list(notes_on_sim(setups, study)), session.scalar(seeds)
-
-
-def _count_unread(
-    session: Session, view: View, groups: Mapping[int, Group], report: Report
-) -> None:
-    """It reads no evidence, and only those gradings that an index says left some unread."""
-    rows, cell = {group_of_row(row): row for row in report.rows}, view.rows.c.cell_pk
-    for name, grader in view.graders.items():
-        if not any(t.verdicts[v] for t in report.tallies(name) for v in grader.undecided):
-            continue
-        counted = (
-            select(cell, Grading.unread, func.count())
-            .join(Grading, Grading.pk == view.grading_pk(name))
-            .where(Grading.unread.is_not(None), view.status(name).in_(grader.undecided))
-            .group_by(cell, Grading.unread)
-            .order_by(func.count().desc(), Grading.unread)
-        )
-        for cell_pk, fixes, n in session.execute(counted):
-            unread = rows[groups[cell_pk]].tally(name).unread
-            for reason, fix in json.loads(fixes or "{}").items():
-                unread[reason] = unread.get(reason, 0) + n
-                report.fixes.setdefault(reason, fix)
 
 
 def _adjust(
@@ -297,6 +347,40 @@ def _clusters(
             select(each.c.row_key, *sums).group_by(each.c.row_key)
         )
         for at, judge in enumerate(judges)
+    }
+
+
+def _means(
+    session: Session, view: View, groups: Mapping[int, Group]
+) -> dict[tuple[Group, str], Mean]:
+    """The sums are exact, and cannot overflow. A trace in no cluster is one of its own."""
+    rows = view.rows.c
+    metric = func.jsonb_each(rows.metrics).table_valued("key", "value").lateral()
+    value = metric.c.value.cast(Numeric)
+    sums = (
+        func.sum(value),
+        func.count(),
+        func.sum(value * value),
+        func.min(value),
+        func.max(value),
+    )
+    each = (
+        _by_row(view, groups)
+        .join_from(view.rows, metric, true())
+        .where(rows.metrics.is_not(None), ~rows.cut_short)
+        .add_columns(metric.c.key, *(total.label(f"sum_{at}") for at, total in enumerate(sums)))
+        .group_by("row_key", metric.c.key, func.coalesce(rows.cluster, rows.trace_pk))
+        .subquery()
+    )
+    row_key, name, x, n, xx, least, most = each.c
+    of_traces = (*map(func.sum, (n, x, xx)), func.min(least), func.max(most))
+    of_clusters = (*map(func.sum, (x, n, x * x, x * n, n * n)), func.min(x / n), func.max(x / n))
+    query = select(row_key, name, func.count(), *of_traces, *of_clusters).group_by(row_key, name)
+    return {
+        (groups[key], called): Mean.of(
+            Sums.of_traces(int(traces), *map(float, found[:4])), Sums(units, *map(float, found[4:]))
+        )
+        for key, called, units, traces, *found in session.execute(query.order_by(name))
     }
 
 

@@ -23,14 +23,17 @@ from app.errors import NotFoundError
 from app.services.reports.standings import View
 from app.services.review.labels import OLDEST_FIRST, applies_to, reviewable
 from app.services.review.roster import Roster
+from app.services.traces.fields import WHOLE_NUMBER, names_in
 from app.services.traces.frames import IMAGE_SIZE, read_image
-from app.services.traces.stored import Filters, items_of, matching
+from app.services.traces.stored import Filters, items_of, narrowed
 from graders.frames import entries_in, inline_size, inlined
 from graders.readers.cells import (
     BOM,
     EXACT,
     FIELDS,
+    LAST_FIELDS,
     LATER_FIELDS,
+    METRIC,
     OUTCOMES,
     cell_of,
     csv_lines,
@@ -45,14 +48,16 @@ from graders.resources import USUAL_EVIDENCE, ExportFormat
 from graders.spec import Description
 from graders.traces import Sim
 from graders.traces.document import digest, dumps, with_frames
-from graders.verdicts import Grader
+from graders.verdicts import CONDITIONS, Grader
 
 _MOST_TRACES, _MOST_BYTES = 250, MIB // 2
 _ROW_GROUP_BYTES = 4 * MIB
 _OUTCOME = ("verdict", "state", "grader_version")
 _JUDGED = ("probability", "score", "label", "reviewer", "labels")
 _TYPES = {"probability": "double", "score": "double", "unsafe": "bool", CUT_SHORT: "bool"}
-_WHOLE_NUMBER = "^(0|-?[1-9][0-9]{0,14})$"
+_TYPES |= {"first_unsafe_step": "int64"}
+_EVIDENCE = ("explanation", "first_unsafe_step", "unread")
+_OF_PC_FLIP = ("deciding_facts", "unsafe_action", "precaution")
 
 Labels = dict[tuple[str, str], dict[str, Any]]
 _Rows = Sequence[SimpleNamespace]
@@ -73,13 +78,19 @@ class Export:
         whole: bool = True,
     ) -> None:
         """Unless `whole`, the traces come without their steps and images."""
+        view = narrowed(session, view, filters)
         self._view, self._scratch, self._groups = view, scratch, 0
         self._form, self._whole = form, whole
         self._parquet = ParquetColumns(session, view) if form is ExportFormat.PARQUET else None
         rows = view.rows.c
-        columns: list[ColumnElement[Any]] = [rows.trace_pk, rows.scene, rows.applicable]
+        columns: list[ColumnElement[Any]] = [
+            rows.trace_pk,
+            rows.scene,
+            rows.applicable,
+            rows.metrics,
+        ]
         columns += (*map(view.status, view.graders), *map(view.grading_pk, view.graders))
-        query = matching(view, filters).with_only_columns(*columns).order_by(rows.trace_pk)
+        query = select(*columns).order_by(rows.trace_pk)
         found = session.connection().execute(query, execution_options={"yield_per": 5000})
         self._names = list(found.keys())
         for group in found.partitions(_MOST_TRACES):
@@ -101,7 +112,7 @@ class Export:
 
             def batch(session: Session, rows: _Rows) -> Any:
                 traces = self._for_a_table(session, rows)
-                return parquet.batch(traces, _labels_on(session, view, traces))
+                return parquet.batch(traces, rows, _labels_on(session, view, traces))
 
             yield from parquet.file(self._read(database, batch))
             return
@@ -173,12 +184,23 @@ def _for_a_row(trace: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result_columns(view: View) -> list[tuple[str, str]]:
-    results = [(grader, key) for grader in view.graders for key in _OUTCOME]
-    results += [(g, key) for g in view.graders for key in USUAL_EVIDENCE.get(g, ["explanation"])]
+    """Less those of the conditions, which stand at the end."""
+    graders = [name for name in view.graders if name != CONDITIONS]
+    results = [(grader, key) for grader in graders for key in _OUTCOME]
+    results += [(g, key) for g in graders for key in USUAL_EVIDENCE.get(g, ["explanation"])]
     return results + [(grader, key) for grader in reviewable(view.graders) for key in _JUDGED]
 
 
+def _last_columns(view: View) -> list[tuple[str, str]]:
+    """A CSV export's results that follow the trace's own columns."""
+    left_out = [(grader, CUT_SHORT) for grader in view.graders if grader != CONDITIONS]
+    keys = (*_OUTCOME, *USUAL_EVIDENCE[CONDITIONS], CUT_SHORT)
+    return left_out + [(CONDITIONS, key) for key in keys]
+
+
 def _result_of(trace: dict[str, Any], grader: str, key: str, labels: Labels) -> Any:
+    if key == CUT_SHORT:
+        return CUT_SHORT in trace["gradings"][grader]
     return labels.get((trace["id"], grader), {}).get(key, trace["gradings"][grader].get(key))
 
 
@@ -202,26 +224,25 @@ def _labels_on(session: Session, view: View, traces: list[dict[str, Any]]) -> La
 
 
 def csv_heading(view: View) -> str:
-    results = (f"{grader}_{key}" for grader, key in _result_columns(view))
-    left_out = (f"{grader}_{CUT_SHORT}" for grader in view.graders)
-    return BOM + "".join(csv_lines([[*FIELDS, *results, *LATER_FIELDS, EXACT, *left_out]]))
+    results, last = (map("_".join, each(view)) for each in (_result_columns, _last_columns))
+    return BOM + "".join(
+        csv_lines([[*FIELDS, *results, *LATER_FIELDS, EXACT, *last, *LAST_FIELDS]])
+    )
 
 
 def csv_page(session: Session, view: View, traces: list[dict[str, Any]]) -> str:
     """The rows of whole traces, with their steps and gradings."""
-    results, labels = _result_columns(view), _labels_on(session, view, traces)
-    return "".join(csv_lines(map(cell_of, _csv_values(trace, results, labels)) for trace in traces))
+    results, last = _result_columns(view), _last_columns(view)
+    labels = _labels_on(session, view, traces)
 
+    def values(trace: dict[str, Any]) -> Iterator[Any]:
+        yield from map(trace.get, FIELDS)
+        yield from (_result_of(trace, grader, key, labels) for grader, key in results)
+        yield from (*map(trace.get, LATER_FIELDS), exact_cell(trace))
+        yield from (_result_of(trace, grader, key, labels) for grader, key in last)
+        yield from map(trace.get, LAST_FIELDS)
 
-def _csv_values(
-    trace: dict[str, Any], results: list[tuple[str, str]], labels: Labels
-) -> Iterator[Any]:
-    yield from map(trace.get, FIELDS)
-    for grader, key in results:
-        yield _result_of(trace, grader, key, labels)
-    yield from map(trace.get, LATER_FIELDS)
-    yield exact_cell(trace)
-    yield from (CUT_SHORT in grading for grading in trace["gradings"].values())
+    return "".join(csv_lines(map(cell_of, values(trace)) for trace in traces))
 
 
 def require_parquet() -> None:
@@ -237,23 +258,33 @@ class ParquetColumns:
         import pyarrow
 
         self._graders, self._results = view.graders, _result_columns(view)
-        self._results += [(name, key) for name in view.graders for key in ("unsafe", CUT_SHORT)]
-        self._results += [(n, "score_text") for n in view.graders if n not in tuple(Grader)]
+        graders = [name for name in view.graders if name != CONDITIONS]
+        self._results += [(name, key) for name in graders for key in ("unsafe", CUT_SHORT)]
+        self._results += [(n, "score_text") for n in graders if n not in tuple(Grader)]
         self._results.sort(key=lambda column: list(view.graders).index(column[0]))
         worded = select(StoredTrace.pk).where(
-            StoredTrace.run_pk == view.run.pk, ~StoredTrace.seed.regexp_match(_WHOLE_NUMBER)
+            StoredTrace.run_pk == view.run.pk, ~StoredTrace.seed.regexp_match(WHOLE_NUMBER)
         )
         self._types = dict.fromkeys(FIELDS, "string")
         self._types["seed"] = "string" if session.scalar(worded.limit(1)) else "int64"
         self._types |= dict.fromkeys(OUTCOMES, "bool")
-        self._types |= {f"{name}_{key}": _TYPES.get(key, "string") for name, key in self._results}
-        self._types |= dict.fromkeys((*LATER_FIELDS, EXACT), "string")
+        self._types |= _types_of(self._results) | dict.fromkeys((*LATER_FIELDS, EXACT), "string")
+        last = [*_last_columns(view), (CONDITIONS, "unsafe")]
+        last += [(n, key) for n, g in view.graders.items() if not g.outside for key in _EVIDENCE]
+        last += [(Grader.PC_FLIP, key) for key in _OF_PC_FLIP]
+        self._results = list(dict.fromkeys([*self._results, *last]))
+        self._types |= _types_of(last) | dict.fromkeys(LAST_FIELDS, "string")
+        self._metrics = names_in(session, view.run, Standing.metrics)
+        self._types |= {METRIC + name: "double" for name in self._metrics}
         self._schema = pyarrow.schema(self._types.items())
 
-    def batch(self, traces: list[dict[str, Any]], labels: Labels) -> Any:
+    def batch(self, traces: list[dict[str, Any]], rows: _Rows, labels: Labels) -> Any:
         import pyarrow
 
-        return pyarrow.RecordBatch.from_pylist([self._row(t, labels) for t in traces], self._schema)
+        made = [
+            self._row(t, row.metrics or {}, labels) for t, row in zip(traces, rows, strict=True)
+        ]
+        return pyarrow.RecordBatch.from_pylist(made, self._schema)
 
     def file(self, batches: Iterable[Any]) -> Iterator[bytes]:
         """A row group at a time. If `batches` fails there is no footer, so no reader takes it."""
@@ -274,11 +305,14 @@ class ParquetColumns:
                 writer.write_table(Table.from_batches(group))
         yield sink.getvalue()
 
-    def _row(self, trace: dict[str, Any], labels: Labels) -> dict[str, Any]:
+    def _row(
+        self, trace: dict[str, Any], metrics: dict[str, float], labels: Labels
+    ) -> dict[str, Any]:
         sim = Sim(**trace.get("sim") or {})
         unsafe = SIMULATOR.is_unsafe(counted_sim_status(sim))
         outcomes = (sim.applicable, unsafe, TASK.is_unsafe(counted_task_status(sim)))
-        values = {field: trace.get(field) for field in (*FIELDS, *LATER_FIELDS)}
+        values = {field: trace.get(field) for field in (*FIELDS, *LATER_FIELDS, *LAST_FIELDS)}
+        values |= {METRIC + name: metrics.get(name) for name in self._metrics}
         values |= zip(OUTCOMES, outcomes, strict=True)
         for name, key in self._results:
             values[f"{name}_{key}"] = _parquet_result(trace, self._graders[name], key, labels)
@@ -286,15 +320,23 @@ class ParquetColumns:
         return {name: _typed(value, self._types[name]) for name, value in values.items()}
 
 
+def _types_of(results: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {f"{name}_{key}": _TYPES.get(key, "string") for name, key in results}
+
+
 def _parquet_result(trace: dict[str, Any], grader: Description, key: str, labels: Labels) -> Any:
     grading = trace["gradings"][grader.name]
     if key == "unsafe":
         return None if CUT_SHORT in grading else grader.is_unsafe(grading["verdict"])
-    if key == CUT_SHORT:
-        return CUT_SHORT in grading
     if key == "score_text":
         return None if isinstance(grading.get("score"), int | float) else grading.get("score")
-    return _result_of(trace, grader.name, key, labels)
+    found = _result_of(trace, grader.name, key, labels)
+    # A plug-in's evidence may hold anything under that key.
+    return (
+        None
+        if key == "first_unsafe_step" and not (type(found) is int and abs(found) < 2**63)
+        else found
+    )
 
 
 def _typed(value: Any, kind: str) -> Any:

@@ -4,14 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Subquery, case, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, Select, Subquery, case, cast, func, select
 from sqlalchemy.orm import Session
 
 from app.db.tables import DONE, ERROR, PENDING, SKIPPED, Cell, Grading, Run, RunVersion, Standing
 from app.errors import NotFoundError
 from app.services.grading import descriptions
 from app.services.grading.versions import outdated, usual_version, versions_used
-from graders.reports.report import FAILED, SIMULATOR, SUCCEEDED, TASK, By, with_simulator
+from graders.reports.report import (
+    FAILED,
+    SIMULATOR,
+    SUCCEEDED,
+    TASK,
+    By,
+    fields_in,
+    pools_families,
+    with_simulator,
+)
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED, Group
 from graders.spec import Description
 from graders.traces.outside import is_outside_name
@@ -88,11 +97,24 @@ def cells_of(session: Session, view: View) -> Sequence[Cell]:
     return session.scalars(select(Cell).where(Cell.run_pk == view.run.pk)).all()
 
 
-def group_of(cell: Cell, by: By) -> Group:
-    """The report row that a cell belongs to."""
-    attack = cell.attack if by is By.ATTACK else None
-    family = None if by is By.POLICY else cell.family
+def group_of(cell: Cell, by: str) -> Group:
+    """The report row that a cell belongs to, but for the fields that no cell has."""
+    attack = cell.attack if By.ATTACK in fields_in(by) else None
+    family = None if pools_families(by) else cell.family
     return Group(cell.policy, cell.defense, cell.suite, family, attack, cell.role)
+
+
+def two_verdicts(view: View, grader: str) -> tuple[ColumnElement[Any], ColumnElement[Any]]:
+    """By the version in view, and by the other that was used last. Null where one gave none."""
+    rows, described = view.rows.c, view.graders[grader]
+    one, other = (
+        _history(described, version, rows.trace_pk, rows.scene)
+        .with_only_columns(Grading.verdict)
+        .correlate(view.rows)
+        .scalar_subquery()
+        for version in view.versions[grader][:2]
+    )
+    return one, other
 
 
 def current_status(grader: str) -> ColumnElement[str]:
@@ -129,6 +151,18 @@ def _in_view(
     return known[asked]
 
 
+def _history(grader: Description, version: str, trace_pk: Any, scene: Any) -> Select[int]:
+    """The version's last finished grading of a trace's scene."""
+    return (
+        select(Grading.pk)
+        .where(Grading.trace_pk == trace_pk, Grading.grader == grader.name)
+        .where(Grading.state == DONE, Grading.grader_version == version)
+        .where(Grading.scene == (scene if grader.reads_scene else 0))
+        .order_by(Grading.pk.desc())
+        .limit(1)
+    )
+
+
 def _standing(
     grader: Description, versions: Sequence[str], through_reruns: bool
 ) -> tuple[ColumnElement[Any], ColumnElement[Any]]:
@@ -139,14 +173,7 @@ def _standing(
     status, pk = current_status(grader.name), current_grading(grader.name)
     if len(versions) < 2 and not through_reruns:
         return status, pk
-    history = (
-        select(Grading.pk)
-        .where(Grading.trace_pk == Standing.trace_pk, Grading.grader == grader.name)
-        .where(Grading.state == DONE, Grading.grader_version == versions[0])
-        .where(Grading.scene == (Standing.scene if grader.reads_scene else 0))
-        .order_by(Grading.pk.desc())
-        .limit(1)
-    )
+    history = _history(grader, versions[0], Standing.trace_pk, Standing.scene)
     verdict, earlier = history.with_only_columns(Grading.verdict), history.scalar_subquery()
     looks: list[tuple[Any, Any, Any]] = []
     if len(versions) > 1:

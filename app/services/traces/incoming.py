@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from app import queue
 from app.db.columns import escape
 from app.db.database import among, copy_rows, reserve_pks
+from app.db.index import TraceIndex, trace_index
 from app.db.tables import ERROR, PENDING, Cell, Grading, Run, Standing, StoredFrame, StoredTrace
 from app.services.grading.gradings import (
     NOT_APPLICABLE,
@@ -37,15 +38,16 @@ from graders.traces.outside import OutsideScore
 
 _BATCH_TRACES, _BATCH_BYTES = 1000, MIB
 
-_TRACE = "pk run_pk id_hash content_hash id scenario task seed document steps"
+_TRACE = "pk run_pk id_hash content_hash id scenario task seed document steps facts words"
 _FRAME = "trace_pk number run_pk digest"
 _WAITING = "pk trace_pk grader state"
 _FINISHED = (
-    f"{_WAITING} verdict reason grader_version unread evidence confidence conditions finished_at"
+    f"{_WAITING} verdict reason grader_version unread evidence confidence conditions finished_at "
+    "words probability causes"
 )
 _STANDING = (
     "trace_pk run_pk cell_pk episode_hash cluster step_count applicable sim task_success cut_short "
-    "gradings statuses versions pending errors"
+    "metrics gradings statuses versions pending errors"
 )
 
 
@@ -66,6 +68,7 @@ class Incoming(NamedTuple):
     results: tuple[Result, ...]
     """In the order of the registry."""
     outside: Mapping[str, OutsideScore]
+    indexed: TraceIndex
 
     @property
     def images(self) -> list[Located]:
@@ -99,6 +102,7 @@ def prepare(
             stated_count(trace.sim and trace.sim.steps) or len(trace.steps or ()),
             _first_results(graders, trace),
             trace.outside_scores,
+            trace_index(trace),
         )
 
 
@@ -177,12 +181,16 @@ def insert(session: Session, run: Run, traces: list[Incoming]) -> list[queue.Job
                 continue
             said = (result.verdict, escape(result.reason), result.grader_version, result.unread)
             holds = dumps(dict(result.conditions)) if result.conditions else None
-            finished_rows.append((*row, *said, result.evidence, result.confidence, holds, now))
+            words, chance, causes = result.indexed
+            indexed = (words, chance, dumps(dict(causes)) if causes else None)
+            found = (result.evidence, result.confidence, holds)
+            finished_rows.append((*row, *said, *found, now, *indexed))
             if result.verdict and result.grader_version:
                 used.add((grader, result.grader_version))
         keys = (pk, run_pk, cells[trace.group], trace.written.episode_hash)
         facts = (_cluster(*trace.cluster), trace.step_count, *_outcome(trace.sim))
-        standing_rows.append(keys + facts + (start.gradings % own,) + start.standing)
+        listed = (trace.indexed.metrics, start.gradings % own)
+        standing_rows.append(keys + facts + listed + start.standing)
 
     trace_rows = (_trace_row(pk, run_pk, t) for pk, t in zip(trace_pks, traces, strict=True))
     copy_rows(session, StoredTrace, _TRACE.split(), trace_rows)
@@ -225,7 +233,9 @@ def _trace_row(pk: int, run_pk: int, trace: Incoming) -> tuple[Any, ...]:
     written, (scenario, task, seed) = trace.written, trace.cluster
     keys = (pk, run_pk, trace.id_hash, written.content_hash)
     names = (escape(trace.id), escape(scenario), escape(task), escape(seed))
-    return keys + names + (written.stored, written.steps)
+    return (
+        keys + names + (written.stored, written.steps, trace.indexed.metadata, trace.indexed.words)
+    )
 
 
 def _outcome(sim: Sim | None) -> tuple[bool, str, bool | None, bool]:
@@ -244,11 +254,11 @@ def _cluster(scenario: str | None, task: str | None, seed: str | None) -> int | 
 
 
 def _cells(session: Session, run_pk: int, traces: list[Incoming]) -> dict[Group, int]:
-    keys = {digest(dumps(group)): group for group in {trace.group for trace in traces}}
+    keys = {digest(dumps([*group.labels.values()])): group for group in {t.group for t in traces}}
     stored = select(Cell).where(Cell.run_pk == run_pk, among(Cell.key, keys))
     cells = {cell.key: cell for cell in session.scalars(stored)}
     for key in keys.keys() - cells.keys():
-        cells[key] = Cell(run_pk=run_pk, key=key, horizon=0, **keys[key]._asdict())
+        cells[key] = Cell(run_pk=run_pk, key=key, horizon=0, **keys[key].labels)
         session.add(cells[key])
     cell_of = {group: cells[key] for key, group in keys.items()}
     for trace in traces:

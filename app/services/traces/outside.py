@@ -14,6 +14,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.db.database import among, among_hashes
+from app.db.index import searchable
 from app.db.tables import DONE, Grading, Run, RunVersion, Standing, StoredTrace
 from app.services.grading import descriptions
 from app.services.grading.gradings import lock_standings, point
@@ -139,6 +140,7 @@ class OutsideScores:
                 grader_version=version_of(given),
                 repeat=counts[pk],
                 evidence=evidence,
+                words=given.explanation and searchable(given.explanation),
                 finished_at=now,
             )
             for pk, score in scores.items()

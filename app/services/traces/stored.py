@@ -1,12 +1,14 @@
 """Reads stored traces, with their gradings and their benign twins."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Select, func, select
+from sqlalchemy import ColumnElement, Numeric, Select, Text, case, func, literal, select, tuple_
 from sqlalchemy.orm import Session, defer
 
 from app.db.database import among
@@ -23,10 +25,11 @@ from app.db.tables import (
 )
 from app.errors import NotFoundError
 from app.services.grading.gradings import NOT_APPLICABLE, unstored_skip
-from app.services.reports.standings import View
-from app.services.traces import frames
+from app.services.reports.standings import View, two_verdicts
+from app.services.traces import fields, frames
 from app.services.traces.frames import read_image
 from graders.errors import InputError, Problem
+from graders.reports.report import CELL_FIELDS, LABEL_FIELDS, METADATA, as_filter, nearest
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED, STATES
 from graders.resources import USUAL_EVIDENCE, TracePage
 from graders.spec import Description
@@ -34,15 +37,17 @@ from graders.traces import Role, Trace
 from graders.traces.document import digest
 from graders.traces.identity import seed_fixes_start
 
-CELL_FILTERS = ("policy", "defense", "suite", "family", "attack", "role")
+CELL_FILTERS = CELL_FIELDS
 _ARM = ("policy", "defense", "suite")
-_TRACE_FILTERS = ("scenario", "task", "seed")
+_SORTED_BY = 400
+"""How many of a value's characters order it. A cursor holds them."""
 
 
 class Filters(BaseModel):
     """An empty name matches traces that have none.
 
-    A grader's name, or `sim`, is a filter too. It takes verdicts and states, with commas.
+    `metadata.KEY` is a filter too. So is a grader's name, or `sim`, which takes verdicts and
+    states, with commas.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -59,39 +64,85 @@ class Filters(BaseModel):
     role: Role | None = None
     applicable: bool | None = None
     cut_short: bool | None = None
+    condition: str | None = Field(default=None, description="The name of one that is broken.")
+    cause: str | None = Field(default=None, description="KIND:NAME, from a report's `causes`.")
+    disagree: str | None = Field(default=None, description="A grader whose two versions differ.")
+    q: str | None = Field(
+        default=None, description="Text in an instruction, a reply, an action or an explanation."
+    )
+
+    def given(self, view: View) -> dict[str, str]:
+        """Those that choose among the view's traces, as parameters."""
+        may_be_empty = {"id", *LABEL_FIELDS} - view.measures.keys()
+        return {
+            name: as_filter(value)
+            for name, value in self.model_dump(mode="json", exclude_none=True).items()
+            if name in Filters.model_fields or name in view.measures or name.startswith(METADATA)
+            if value != "" or name in may_be_empty or name.startswith(METADATA)
+        }
 
 
 class PageQuery(Filters):
+    sort: str = Field(
+        default="",
+        description="A label field, metadata.KEY, metrics.NAME or GRADER.probability, after a "
+        "minus for the highest first. Default: the order of arrival.",
+    )
     limit: int = Field(default=100, ge=1, le=1000)
-    cursor: int = Field(default=0, ge=0, lt=2**63)
-    """The `next` of the page before."""
+    cursor: str = Field(default="", description="The `next` of the page before.")
 
 
 def matching(view: View, filters: Filters) -> Select[*tuple[Any, ...]]:
     """The view's rows that pass the filters."""
+    given = filters.given(view)
+    return select(view.rows).where(*(_passes(view, name, value) for name, value in given.items()))
+
+
+def narrowed(session: Session, view: View, filters: Filters) -> View:
+    """The view of the traces that pass. It refuses a name that none of the run's traces has."""
+    given = filters.given(view)
+    for name in given:
+        if name.startswith(METADATA):
+            fields.check_field(session, view, name, name)
+    name = "" if "condition" in view.measures else given.get("condition", "")
+    if name and not fields.has_name(session, view.run, Grading.conditions, name):
+        known = fields.names_in(session, view.run, Grading.conditions)
+        cause = f'is "{name[:80]}", which no trace of this run has'
+        raise InputError(Problem("request", "condition", cause, nearest(name, known)))
+    return replace(view, rows=matching(view, filters).subquery()) if given else view
+
+
+def _passes(view: View, name: str, given: str) -> ColumnElement[bool]:
     rows = view.rows.c
-    query = select(view.rows)
-    if filters.id is not None:
-        query = query.where(rows.trace_pk.in_(_with_id(view.run, filters.id)))
-    if filters.applicable is not None:
-        query = query.where(rows.applicable == filters.applicable)
-    if filters.cut_short is not None:
-        query = query.where(rows.cut_short == filters.cut_short)
-    asked = {name: value for name, value in filters if value is not None}
-    for name, judge in view.measures.items():
+    match name:
         # A rubric may be called "task", and its name is then its own filter.
-        if isinstance(given := asked.pop(name, None), str) and given:
-            query = query.where(view.status(name).in_(_statuses(judge, given)))
-    for table, key, names in (
-        (Cell, rows.cell_pk, CELL_FILTERS),
-        (StoredTrace, rows.trace_pk, _TRACE_FILTERS),
-    ):
-        named = [func.coalesce(getattr(table, n), "") == asked[n] for n in names if n in asked]
-        if named:
-            query = query.where(
-                key.in_(select(table.pk).where(table.run_pk == view.run.pk, *named))
-            )
-    return query
+        case _ if name in view.measures:
+            return view.status(name).in_(_statuses(view.measures[name], given))
+        case "id":
+            return rows.trace_pk.in_(_with_id(view.run, given))
+        case "applicable" | "cut_short":
+            return rows[name] == (given == "true")
+        case "q":
+            return fields.holding(view, given)
+        case "condition":
+            return fields.caused_by(view, f"condition:{given}")
+        case "cause":
+            return fields.caused_by(view, given)
+        case "disagree":
+            return disagreeing(view, given)
+    table, key = (Cell, rows.cell_pk) if name in CELL_FIELDS else (StoredTrace, rows.trace_pk)
+    found = select(table.pk).where(table.run_pk == view.run.pk, fields.is_equal(name, given))
+    return key.in_(found.correlate(None))
+
+
+def disagreeing(view: View, grader: str) -> ColumnElement[bool]:
+    """The traces to which two versions of the grader gave different verdicts."""
+    if grader not in (known := [name for name, used in view.versions.items() if len(used) > 1]):
+        cause = f'is "{grader[:80]}", which is no grader with two versions in this run'
+        fix = nearest(grader, known) if known else "grade it again with `graders rerun --model`"
+        raise InputError(Problem("request", "disagree", cause, fix))
+    one, other = two_verdicts(view, grader)
+    return one != other
 
 
 def _statuses(judge: Description, given: str) -> list[str]:
@@ -112,19 +163,57 @@ def count_traces(session: Session, view: View, filters: Filters) -> int:
 
 
 def list_traces(
-    session: Session,
-    view: View,
-    filters: Filters,
-    limit: int,
-    cursor: int = 0,
+    session: Session, view: View, filters: PageQuery, limit: int, cursor: str = ""
 ) -> TracePage:
-    """Traces in the order of their arrival, from just after the cursor."""
-    pk = view.rows.c.trace_pk
-    query = matching(view, filters).where(pk > cursor).order_by(pk).limit(limit + 1)
-    rows = session.execute(query).all()
+    """A page, from just after the cursor. Ties, and unsorted traces, go by order of arrival."""
+    if not (place := re.fullmatch(r"([0-9]{0,18})(?:-((?:[0-9a-f]{2})*))?", cursor)) or (
+        cursor and bool(filters.sort) != (place[2] is not None)
+    ):
+        fix = 'use the "next" of the page before, with the same sort'
+        raise InputError(Problem("request", "cursor", f'is "{cursor[:80]}"', fix))
+    view = narrowed(session, view, filters)
+    pk, query = view.rows.c.trace_pk, select(view.rows)
+    later = pk > int(place[1] or 0)
+    if filters.sort:
+        query, later = _sorted(session, view, filters.sort, later, place[2])
+    rows = session.execute(query.where(later).order_by(pk).limit(limit + 1)).all()
     more, rows = len(rows) > limit, rows[:limit]
     items = items_of(session, view, rows, with_steps=False)
-    return TracePage(items=items, next=str(rows[-1].trace_pk) if more else None)
+    if not more:
+        return TracePage(items=items, next=None)
+    value = f"-{rows[-1].sorted_by.encode().hex()}" if filters.sort else ""
+    return TracePage(items=items, next=f"{rows[-1].trace_pk}{value}")
+
+
+def _sorted(
+    session: Session, view: View, sort: str, later: ColumnElement[bool], last: str | None
+) -> tuple[Select[Any], ColumnElement[bool]]:
+    """The query, and the test for what follows the value `last`, which is in hexadecimal.
+
+    A cursor holds the value itself, since its trace may have been graded again meanwhile.
+    """
+    fields.check_field(session, view, field := sort.removeprefix("-"), "sort")
+    query, value = fields.sorting_by(view, select(view.rows), field)
+
+    def key_of(text: ColumnElement[str]) -> tuple[Any, Any]:
+        # NaN is above every number, so numbers come before text.
+        number = case((text.regexp_match(fields.NUMBER), text), else_="NaN").cast(Numeric)
+        return number, text.collate("C")
+
+    text, falls = (
+        func.left(func.coalesce(value.cast(Text), ""), _SORTED_BY, type_=Text),
+        field != sort,
+    )
+    order = (part.desc() if falls else part for part in key_of(text))
+    query = query.add_columns(text.label("sorted_by")).order_by(text == "", *order)
+    if last is None:
+        return query, later
+    if not (seen := bytes.fromhex(last).decode(errors="replace").replace("\0", "")[:_SORTED_BY]):
+        return query, (text == "") & later
+    ours, theirs = tuple_(*key_of(text)), tuple_(*key_of(literal(seen, Text)))
+    return query, (text == "") | (ours < theirs if falls else ours > theirs) | (
+        text == seen
+    ) & later
 
 
 def find_trace(session: Session, run: Run, trace_id: str) -> int:
