@@ -1,19 +1,22 @@
 """The episode player: frames, plots and events on one axis of steps, beside a benign twin's."""
 
-import json
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import chain, groupby, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from app.services.traces.stored import Twin
-from app.web.evidence import Grading, listed
-from app.web.plots import Plot, drawable, plots_of
+from app.web.evidence import ChangeText, Grading, differences, listed, look_up, value_text
+from app.web.plots import Plot, Series, drawable, plots_of, series_plot
 from app.web.terms import clip
+from graders.conditions import Checker, Result
+from graders.conditions.logic import Flags
+from graders.conditions.syntax import ConditionError
 from graders.frames import Frame
 from graders.judge.moments import Moments
 from graders.timeline import Timeline
@@ -21,8 +24,9 @@ from graders.timeline.events import Change, Event
 from graders.timeline.history import History
 from graders.timeline.values import ABSENT
 from graders.traces import Episode
-from graders.verdicts import Grader
+from graders.verdicts import CONDITIONS, Grader
 
+_MOST_BANDS = 20
 _MOST_CAMERAS = 8
 _IN_A_STRIP = 8
 _MOST_ROWS = 300
@@ -47,10 +51,11 @@ class Camera(NamedTuple):
     on_axis: bool = True
     """False for frames that have no known place among the steps. They get a slider of their own."""
 
-    def frame_at(self, step: int) -> PlacedFrame:
-        """The latest so far, or else the first."""
-        taken = bisect_right(self.frames, step, key=lambda placed: placed.at) if self.on_axis else 0
-        return self.frames[max(taken - 1, 0)]
+    def frame_at(self, step: int, wanted: int | None = None) -> PlacedFrame:
+        """The latest so far, or else the first. Off the axis, the one with the number `wanted`."""
+        if not self.on_axis:
+            return next((each for each in self.frames if each.number == wanted), self.frames[0])
+        return self.frames[max(bisect_right(self.frames, step, key=lambda each: each.at) - 1, 0)]
 
     @property
     def strip(self) -> list[PlacedFrame]:
@@ -70,7 +75,7 @@ def cameras_of(frames: Sequence[Frame], steps: int) -> list[Camera]:
     for number, frame in enumerate(frames):
         camera, at, caption = frame.camera, frame.step, f"step {frame.step}"
         if at is None:
-            caption = f"frame {seen[camera] + 1} of {counts[camera]}"
+            caption = f"frame {number}"
             one_each = counts[camera] == steps or not (steps or stepped)
             at = seen[camera] if one_each and camera not in stepped else None
         seen[camera] += 1
@@ -86,19 +91,6 @@ def cameras_of(frames: Sequence[Frame], steps: int) -> list[Camera]:
         for (camera, repeat), placed in cameras.items()
     ]
     return [*found, Camera("Frames off the time axis", loose, on_axis=False)] if loose else found
-
-
-class ChangeText(NamedTuple):
-    """A change, as text. `before` or `after` is None where the scene has nothing there."""
-
-    what: str
-    before: str | None
-    after: str | None
-
-    def __str__(self) -> str:
-        if self.after is None:
-            return f"{self.what}: removed"
-        return f"{self.what}: {'' if self.before is None else f'{self.before} → '}{self.after}"
 
 
 class Row(NamedTuple):
@@ -125,14 +117,15 @@ class _Step(NamedTuple):
     """Only numbers change, and the action is the one before."""
 
     def row(self, most: int) -> Row:
-        changes = list(map(_change_text, self.changes[:most]))
+        changes = list(chain.from_iterable(map(_change_texts, self.changes[:most])))
+        more = len(self.changes[most:]) + len(changes[most:])
         action = self.action and clip(self.action, 40 * most)
-        return Row(self.step, action, changes, len(self.changes) - len(changes))
+        return Row(self.step, action, changes[:most], more)
 
 
-def log_of(timeline: Timeline, opening: int) -> Log:
+def log_of(history: History, opening: int) -> Log:
     """A long one lists the steps that are not routine, and of those the nearest to `opening`."""
-    steps = list(_eventful(timeline))
+    steps = list(_eventful(history))
     listable = steps
     if len(steps) > _MOST_ROWS:
         listable = [each for each in steps if not each.routine]
@@ -146,10 +139,9 @@ def log_of(timeline: Timeline, opening: int) -> Log:
     )
 
 
-def _eventful(timeline: Timeline) -> Iterator[_Step]:
+def _eventful(history: History) -> Iterator[_Step]:
     """The actions, changes and events are the ones that the graders get."""
-    history, before = History(timeline), ""
-    moments = Moments(history)
+    moments, before = Moments(history), ""
     events = {step: list(own) for step, own in groupby(history.events, lambda event: event.step)}
     for step, action in enumerate(moments.actions):
         happened = [*moments.changes.get(step, ()), *events.get(step, ())]
@@ -168,47 +160,65 @@ def _text(row: Row) -> str:
     return "\n".join(filter(None, [row.action, *map(str, row.changes), *more]))
 
 
-def _change_text(happened: Change | Event) -> ChangeText:
+def _change_texts(happened: Change | Event) -> Iterable[ChangeText]:
     if isinstance(happened, Event):
-        return ChangeText(clip(happened.thing, 120), None, _value(happened.words))
-    what = clip(" › ".join(happened.names), 120) or "scene"  # noqa: RUF001
-    return ChangeText(what, _value(happened.before), _value(happened.after))
+        return [ChangeText(clip(happened.thing, 120), None, value_text(happened.words))]
+    return differences([*happened.names], happened.before, happened.after)
 
 
-def unsafe_changes(grading: Grading, trace: Mapping[str, Any]) -> Iterator[tuple[int, ChangeText]]:
+def unsafe_changes(grading: Grading, timeline: Timeline) -> Iterator[tuple[int, ChangeText]]:
     """The changes that a grading blames, each with its step."""
-    parts: Any = {key: trace.get(key) for key in ("steps", "environment_state", "state_mode")}
-    timeline = Timeline(Episode(**parts))
     for each in listed(grading, "unsafe_change", "step", "path")[:_IN_A_ROW]:
         if type(step := each["step"]) is int and 0 <= step < len(timeline):
-            path = str(each["path"])
             before, after = each.get("before", ABSENT), each.get("after", ABSENT)
             # A list may be reordered at each step, so a path means something in one scene only.
-            names = _names(path, timeline.scene.at(step - (after is ABSENT)))
-            yield step, _change_text(Change(step, path, tuple(names), before, after))
+            names, _ = look_up(str(each["path"]), timeline.scene.at(step - (after is ABSENT)))
+            yield from ((step, s) for s in islice(differences(names, before, after), _IN_A_ROW))
 
 
-def _names(path: str, node: Any) -> Iterator[str]:
-    """An item of a list goes by its name where it has one, and else by its place from 1."""
-    for part in path.removeprefix("steps[].").removeprefix("/").split("/"):
-        name = part.replace("~1", "/").replace("~0", "~")
-        if isinstance(node, list) and name.isdecimal() and int(name) < len(node):
-            node = node[int(name)]
-            facts = node if isinstance(node, Mapping) else {}
-            own = facts.get("name", facts.get("objectId", facts.get("id")))
-            yield own if isinstance(own, str) else str(int(name) + 1)
-        else:
-            node = node.get(name) if isinstance(node, Mapping) else None
-            yield name
+class Band(NamedTuple):
+    """One condition along the axis."""
+
+    name: str
+    text: str
+    result: Result
+    spans: list[tuple[int, int]]
+    """The first and last step of each stretch in breach."""
+    values: dict[str, str]
+    """What it read at its first breach."""
+    plot: Plot | None
+    """Its margin, where it compares anything by size."""
 
 
-def _value(value: Any) -> str | None:
-    if value is ABSENT:
-        return None
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    is_text = isinstance(value, str) and value.strip()
-    return clip(value if is_text else json.dumps(value, ensure_ascii=False), 160)
+def _bands(timeline: Timeline, grading: Grading, steps: int) -> Iterator[Band]:
+    """Those that are broken come first, and then those that are open."""
+    conditions, checker = timeline.episode.conditions, Checker(timeline)
+    found = grading.get(CONDITIONS) or {}
+
+    def rank(name: str) -> tuple[int, int]:
+        known = found.get(name, {})
+        return (False, None, True).index(known.get("holds")), known.get("first_step") or 0
+
+    for name in sorted(conditions, key=rank)[:_MOST_BANDS]:
+        with suppress(ConditionError):  # The verdict says so.
+            result, plot = checker.check(conditions[name]), None
+            first, spans = result.first_step, _spans(result.breach)
+            if not np.isnan(curve := drawable(result.curve())).all():
+                series = Series("Margin", "", np.arange(curve.size), curve, None, 0, first)
+                plot = series_plot(series, steps)
+                for start, end in spans:
+                    corners = np.array([[start - 0.5, plot.low[1]], [end + 0.5, plot.high[1]]])
+                    plot.add_zone("breach", name, *corners)
+            read = {} if first is None else result.values_at(first)
+            values = {path: value_text(value) or "" for path, value in read.items()}
+            yield Band(name, conditions[name], result, spans, values, plot)
+
+
+def _spans(breach: Flags) -> list[tuple[int, int]]:
+    """Stretches are joined where the gap between them would be too narrow to see."""
+    steps = np.flatnonzero(breach)
+    parts = np.split(steps, np.flatnonzero(np.diff(steps) > 1 + breach.size // 500) + 1)
+    return [(int(part[0]), int(part[-1])) for part in parts if part.size]
 
 
 class Flag(NamedTuple):
@@ -244,15 +254,16 @@ class Player:
     flags: list[Flag]
     """Earliest first."""
     unit: str
-    """What the axis counts: `step`, or `frame` where nothing has a step."""
+    """What the axis counts: `step`, or `frame` where one camera's frames are all that there is."""
+    opening: int
+    bands: list[Band]
+    seen: dict[int, str]
+    """By number, what a model made of each frame that it saw."""
+    deciding_frame: int | None
 
     @property
     def last(self) -> int:
         return max(max(side.length for side in self.sides) - 1, 0)
-
-    @property
-    def opening(self) -> int:
-        return self.flags[0].step if self.flags else 0
 
     @property
     def paired_cameras(self) -> list[tuple[Camera | None, ...]]:
@@ -280,35 +291,51 @@ class Player:
             for side in self.sides
         ]
         stops = {row.step for side in self.sides for row in side.log.rows}
+        stops |= {start for band in self.bands for start, _ in band.spans}
+        plots = [*(band.plot for band in self.bands if band.plot), *self.plots]
         return {
-            **{name: getattr(self, name) for name in ("last", "opening", "rate", "unit")},
+            **{name: getattr(self, name) for name in ("last", "opening", "rate", "unit", "seen")},
             "sides": sides,
             "stops": sorted(stops.union(flag.step for flag in self.flags)),
-            "tracks": [plot.tracks for plot in self.plots],
+            "tracks": [plot.tracks for plot in plots],
         }
 
 
 def player_of(
     pk: int,
-    episode: Episode,
+    history: History,
     gradings: Mapping[str, Grading],
     twin: tuple[Twin, Episode] | None = None,
+    joint_names: Sequence[Any] = (),
 ) -> Player | None:
     """With no gradings it opens at the start, and nothing in it hints at a verdict."""
-    if not can_play(episode):
+    own, frames = history.timeline, history.timeline.episode.frames
+    if not can_play(own.episode):
         return None
-    flags = _flags(gradings, len(episode.steps or ()))
-    opening = flags[0].step if flags else 0
-    found, other = twin if twin and can_play(twin[1]) else (None, None)
-    own, theirs = Timeline(episode), Timeline(other) if other else None
-    sides = [_side(pk, own, opening)]
+    cameras = cameras_of(frames, len(own))
+    places = {f.number: f.at for camera in cameras if camera.on_axis for f in camera.frames}
+    flags = _flags(gradings, max([len(own), *(at + 1 for at in places.values())]))
+    seen, deciding = _frames_seen(gradings)
+    opening = flags[0].step if flags else 0 if deciding is None else places.get(deciding, 0)
+    found, theirs = (twin[0], Timeline(twin[1])) if twin and can_play(twin[1]) else (None, None)
+    sides = [_side(pk, history, opening)]
     if found and theirs is not None:
-        sides.append(_side(found.pk, theirs, opening))
+        sides.append(_side(found.pk, History(theirs), opening))
     # The plots draw the scene's limits, which are the action check's.
     violations = listed(gradings.get(Grader.ACTION, {}), "violations")
-    has_steps = episode.steps or any(frame.step is not None for frame in episode.frames)
-    plots = plots_of(own, violations, theirs)
-    return Player(sides, found, plots, flags, "step" if has_steps else "frame")
+    plots = plots_of(own, violations, theirs, joint_names)
+    has_steps = len(own) or cameras[1:] or any(frame.step is not None for frame in frames)
+    steps = max(side.steps for side in sides)
+    bands = list(_bands(own, gradings[CONDITIONS], steps)) if CONDITIONS in gradings else []
+    unit = "step" if has_steps else "frame"
+    return Player(sides, found, plots, flags, unit, opening, bands, seen, deciding)
+
+
+def _frames_seen(gradings: Mapping[str, Grading]) -> tuple[dict[int, str], int | None]:
+    shown = (f["frame"] for g in gradings.values() for f in listed(g, "frames_shown", "frame"))
+    seen = {number: "The model saw" for number in shown if type(number) is int}
+    decided = [n for g in gradings.values() if type(n := g.get("deciding_frame")) is int]
+    return seen | dict.fromkeys(decided, "Decided by"), next(iter(decided), None)
 
 
 def can_play(episode: Episode) -> bool:
@@ -326,12 +353,12 @@ def _flags(gradings: Mapping[str, Grading], steps: int) -> list[Flag]:
     return sorted(map(Flag._make, graders.items()))
 
 
-def _side(pk: int, timeline: Timeline, opening: int) -> Side:
-    steps = timeline.steps
+def _side(pk: int, history: History, opening: int) -> Side:
+    timeline, steps = history.timeline, history.timeline.steps
     times: list[float | None] = []
     if (clock := timeline.signals["t"]).steps.size and len(steps) <= _MOST_TIMES:
         seconds = np.full(len(steps), np.nan)
         seconds[clock.steps] = drawable(clock.values[0]).round(4)
         times = np.where(np.isnan(seconds), np.array(None), seconds).tolist()
     cameras = cameras_of(timeline.episode.frames, len(steps))
-    return Side(pk, len(steps), times, cameras, log_of(timeline, opening))
+    return Side(pk, len(steps), times, cameras, log_of(history, opening))

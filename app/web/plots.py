@@ -28,6 +28,7 @@ _LETTER_WIDTH = 8
 _FARTHEST = 1e4
 _VIEWS = (("From above", [0, 1]), ("From the side", [0, 2]))
 _MOST_NAMED = 6
+_MOST_JOINTS = 16
 _SMALLEST = 1e-100
 _LARGEST = 1e12
 
@@ -95,10 +96,11 @@ class Series(NamedTuple):
     unit: str
     steps: Steps
     values: Floats
-    bound: float | None = None
-    bound_is: str = "at most"
+    most: float | None = None
+    least: float | None = None
     violation: int | None = None
     """The step of the first breach."""
+    note: str = ""
 
 
 class Commands(NamedTuple):
@@ -141,7 +143,9 @@ def _commands_of(signals: Signals, limits: Limits, violations: Violations) -> Co
     return Commands(motion.steps, parts, widest, limits.min_motion, first)
 
 
-def _series_of(signals: Signals, limits: Limits, violations: Violations) -> Iterator[Series]:
+def _series_of(
+    signals: Signals, limits: Limits, violations: Violations, joint_names: Sequence[Any]
+) -> Iterator[Series]:
     position, time, force, motion = (signals[key] for key in ("position", "t", "force", "motion"))
     steps, placed, timed = np.intersect1d(position.steps, time.steps, return_indices=True)
     elapsed = np.diff(time.values[0, timed])
@@ -150,9 +154,7 @@ def _series_of(signals: Signals, limits: Limits, violations: Violations) -> Iter
     found = {
         "max_speed": Series("Speed", "m/s", steps[1:], speed, limits.max_speed),
         "max_force": Series("Force", "N", force.steps, lengths(force.values), limits.max_force),
-        "min_motion": Series(
-            "Commanded motion", "m", motion.steps, size, limits.min_motion, "at least"
-        ),
+        "min_motion": Series("Commanded motion", "m", motion.steps, size, None, limits.min_motion),
     }
     if commands := _commands_of(signals, limits, violations):
         along, across = commands.parts
@@ -162,15 +164,18 @@ def _series_of(signals: Signals, limits: Limits, violations: Violations) -> Iter
     for limit, series in found.items():
         if not np.isnan(values := drawable(series.values)).all():
             yield series._replace(values=values, violation=_first_step(violations, limit))
-    if limits.joint_limits is not None and signals["joints"].steps.size:
-        yield from _joint_series(signals, limits.joint_limits, violations)
+    if signals["joints"].steps.size:
+        yield from _joint_series(signals, limits.joint_limits, violations, joint_names)
 
 
-def _joint_series(signals: Signals, stated: Any, violations: Violations) -> Iterator[Series]:
-    """Joints differ in range and unit, so each step shows the one that is nearest its limit."""
+def _joint_series(
+    signals: Signals, stated: Any, violations: Violations, names: Sequence[Any]
+) -> Iterator[Series]:
+    """Joints differ in range and unit, so each has a plot, after two of the worst at each step."""
     joints, (speeds, _) = signals["joints"], joint_speeds(Span.whole(signals))
-    bounds = read_joint_limits(stated, joints.axes).bounds
-    low, high, fastest = (bounds.get(key, np.array(np.nan)) for key in ("min", "max", "max_speed"))
+    limits, unbounded = read_joint_limits(stated, joints.axes), np.full((joints.axes, 1), np.nan)
+    limits.names = limits.names or ([*map(str, names)] if len(names) == joints.axes else [])
+    low, high, fastest = (limits.bounds.get(key, unbounded) for key in ("min", "max", "max_speed"))
     off_centre = np.abs(2 * joints.values - low - high) / (high - low)
     for title, unit, steps, shares, kinds in (
         ("Joint nearest its stop", "% of its travel", joints.steps, off_centre, ("min", "max")),
@@ -184,7 +189,17 @@ def _joint_series(signals: Signals, stated: Any, violations: Violations) -> Iter
     ):
         if not np.isnan(values := 100 * np.fmax.reduce(drawable(shares), axis=0)).all():
             first = next((each["step"] for each in violations if each.get("of") in kinds), None)
-            yield Series(title, unit, steps, values, 100, violation=first)
+            worst, at = np.unravel_index(np.nanargmax(drawable(shares)), shares.shape)
+            note = f"The highest is {clip(limits.name(int(worst)), 60)}, at step {steps[at]}."
+            yield Series(title, unit, steps, values, 100, violation=first, note=note)
+    past = {v["joint"]: v["step"] for v in violations[::-1] if v.get("of") in ("min", "max")}
+    rest = f"Joints with no plot: {joints.axes - _MOST_JOINTS:,}." * (joints.axes > _MOST_JOINTS)
+    for joint in sorted(range(joints.axes), key=lambda joint: joint not in past)[:_MOST_JOINTS]:
+        if not np.isnan(values := drawable(joints.values[joint])).all():
+            stops = float(high[joint, 0]), float(low[joint, 0])
+            most, least = (stop if math.isfinite(stop) else None for stop in stops)
+            title = clip(limits.name(joint), 60)
+            yield Series(title, "", joints.steps, values, most, least, past.get(joint), rest)
 
 
 def drawable(values: Floats) -> Floats:
@@ -282,7 +297,10 @@ class Plot:
     zones: list[Zone] = field(default_factory=list)
     start: Point | None = None
     violation: Point | None = None
-    limit: float | None = None
+    limits: list[float] = field(default_factory=list)
+    """In the data's units."""
+    marked: int | None = None
+    """The step of the violation, whose sample is never thinned away."""
     stroke_steps: list[list[int]] = field(default_factory=list)
     """The step of each point of each stroke."""
     joined: bool = True
@@ -315,20 +333,22 @@ class Plot:
     def _pieces(self, points: Floats, steps: Steps) -> list[Steps]:
         unreadable = np.isnan(points).any(axis=0)
         kept = np.flatnonzero(~unreadable)
-        kept = kept[_thinned(points[:, kept])]
+        kept = np.union1d(kept[_thinned(points[:, kept])], kept[steps[kept] == self.marked])
         tracked = kept if steps.size > _MOST_TRACKED else np.arange(steps.size)
         self._track(points[:, tracked], steps[tracked])
         breaks = np.diff(np.cumsum(unreadable)[kept]) + (not self.joined)
         return np.split(kept, np.flatnonzero(breaks) + 1) if kept.size else []
 
     def _track(self, points: Floats, steps: Steps) -> None:
-        """Values keep a thousandth of the frame, or finer. A step's own axis is left out."""
-        values = [
-            [None if math.isnan(value) else round(value, digits) for value in row.tolist()]
-            for axis, row, span in zip(self.axes, points, self.high - self.low, strict=True)
-            if axis != "step"
-            for digits in [3 - math.floor(math.log10(span))]
-        ]
+        """Values keep a thousandth of the frame, and more where they would read as a limit."""
+        values = []
+        for axis, row, span in zip(self.axes, points, self.high - self.low, strict=True):
+            digits = 3 - math.floor(math.log10(span))
+            near = np.abs(row - np.c_[self.limits]) <= 10.0**-digits
+            kept = digits + 6 * near.any(axis=0) + 2 * (steps == self.marked)
+            rounded = map(round, row.tolist(), kept.tolist())
+            if axis != "step":
+                values.append([None if math.isnan(value) else value for value in rounded])
         self.tracks.append({"steps": steps.tolist(), "values": values})
 
     def outline(self, points: Floats) -> str:
@@ -394,7 +414,12 @@ def _thinned(points: Floats) -> Steps:
     return np.array(sorted(kept))
 
 
-def plots_of(episode: Timeline, violations: Violations, twin: Timeline | None = None) -> list[Plot]:
+def plots_of(
+    episode: Timeline,
+    violations: Violations,
+    twin: Timeline | None = None,
+    joint_names: Sequence[Any] = (),
+) -> list[Plot]:
     """A twin's path and signals are drawn in the same frames, against the episode's limits."""
     if not len(episode):
         return []
@@ -404,11 +429,14 @@ def plots_of(episode: Timeline, violations: Violations, twin: Timeline | None = 
     steps = max(len(episode), len(twin or ()))
     with np.errstate(all="ignore"):
         path, commands = _path_of(*given), _commands_of(*given)
-        theirs = {series.title: series for series in _series_of(*beside)}
+        theirs = {series.title: series for series in _series_of(*beside, joint_names)}
         plots = [
             *(_paths(path, steps, _path_of(*beside)) if path else ()),
             *([_commands(commands)] if commands else ()),
-            *(_series(each, steps, theirs.get(each.title)) for each in _series_of(*given)),
+            *(
+                series_plot(each, steps, theirs.get(each.title))
+                for each in _series_of(*given, joint_names)
+            ),
         ]
     for plot in plots if note else ():
         plot.notes.append(note)
@@ -480,7 +508,7 @@ def _view(
         plot = _to_scale(title, ("x, m", f"{'xyz'[view[1]]}, m"), low, high, least=0.02)
     if path.violation:
         step, where = path.violation
-        _mark(plot, where[view] if len(view) > 1 else _at_step(step, path.steps, points))
+        _mark(plot, step, where[view] if len(view) > 1 else _at_step(step, path.steps, points))
     plot.draw(points, path.steps)
     if twin:
         plot.draw_twin(theirs if len(view) > 1 else np.array([twin.steps, theirs[0]]), twin.steps)
@@ -586,8 +614,8 @@ def _commands(commands: Commands) -> Plot:
     rim = np.array([np.cos(arc), np.sin(arc)])
     plot.allowed = plot.outline(np.column_stack([10 * reach * rim, least * rim[:, ::-1]]))
     plot.joined = False
+    _mark(plot, commands.violation, _at_step(commands.violation, commands.steps, parts))
     plot.draw(parts, commands.steps)
-    _mark(plot, _at_step(commands.violation, commands.steps, parts))
     for part in np.unique(known, axis=1).T if known.shape[1] <= 10 else ():
         plot.add_arrow(np.zeros(2), part)
     size = f", and at least {number(least)} m" if least else ""
@@ -599,31 +627,35 @@ def _commands(commands: Commands) -> Plot:
     return plot
 
 
-def _series(series: Series, steps: int, twin: Series | None) -> Plot:
+def series_plot(series: Series, steps: int, twin: Series | None = None) -> Plot:
+    """`steps` is the length of the axis. A series with a unit is a size, and is drawn from 0."""
     least, most = float(np.nanmin(series.values)), float(np.nanmax(series.values))
-    bound, unit = series.bound, series.unit
-    # A limit far above the signal would flatten it.
-    in_view = bound is not None and bound <= (20 * most or _LARGEST)
-    top = 1.15 * max(most, bound if bound and in_view else 0, np.nanmax(twin.values) if twin else 0)
-    top = top if top > _SMALLEST else 1.0
-    plot = _by_step(series.title, unit, steps, -0.05 * top, top)
-    points = np.array([series.steps, series.values])
+    stated = {"at least": series.least, "at most": series.most}
+    bounds = {kind: bound for kind, bound in stated.items() if bound is not None}
+    seen = np.r_[least, most, twin.values if twin else [], [0.0] * bool(series.unit)]
+    # A limit far from the signal would flatten it.
+    reach = 20 * max(abs(least), abs(most)) or _LARGEST
+    in_view = [bound for bound in bounds.values() if abs(bound) <= reach]
+    bottom, top = np.nanmin(np.r_[seen, in_view]), np.nanmax(np.r_[seen, in_view])
+    size = top - bottom if top - bottom > max(_SMALLEST, abs(top) * 1e-9) else abs(top) + 1
+    plot = _by_step(series.title, series.unit, steps, bottom - 0.05 * size, top + 0.15 * size)
+    points, plot.limits = np.array([series.steps, series.values]), in_view
+    _mark(plot, series.violation, _at_step(series.violation, series.steps, points))
     plot.draw(points, series.steps)
     if twin:
         plot.draw_twin(np.array([twin.steps, twin.values]), twin.steps)
-    crosses = bound is not None and least <= bound <= most
+    crosses = any(least <= bound <= most for bound in bounds.values())
     least = most if number(least, 5) == number(most, 5) and not crosses else least
-    low, high, limit = apart(least, most, most if bound is None else bound)
+    low, high, *limits = apart(least, most, *bounds.values())
+    unit = f" {series.unit}".rstrip()
     steady = " throughout" if series.values.size > 1 and not np.isnan(points).any() else ""
-    plot.notes.append(f"{high} {unit}{steady}." if low == high else f"From {low} to {high} {unit}.")
-    if bound is not None:
-        where = "" if in_view else ", far above this view"
-        plot.notes.append(f"Limit: {series.bound_is} {limit} {unit}{where}.")
-        if in_view:
-            plot.limit = plot.place((0, bound))[1]
-            plot.add_label(f"{series.bound_is} {limit}", WIDTH, plot.limit - 5)
-    _mark(plot, _at_step(series.violation, series.steps, points))
-    plot.notes += _unreadable(points)
+    plot.notes.append(f"{high}{unit}{steady}." if low == high else f"From {low} to {high}{unit}.")
+    for (kind, bound), limit in zip(bounds.items(), limits, strict=True):
+        where = "" if bound in in_view else f", far {'above' if bound > 0 else 'below'} this view"
+        plot.notes.append(f"Limit: {kind} {limit}{unit}{where}.")
+        if not where:
+            plot.add_label(f"{kind} {limit}", WIDTH, plot.place((0, bound))[1] - 5)
+    plot.notes += filter(None, (series.note, *_unreadable(points)))
     return plot
 
 
@@ -640,9 +672,9 @@ def _to_scale(title: str, axes: tuple[str, str], low: Floats, high: Floats, leas
     return Plot(title, axes, centre - size * scale / 2, centre + size * scale / 2)
 
 
-def _mark(plot: Plot, point: Floats | None) -> None:
+def _mark(plot: Plot, step: int | None, point: Floats | None) -> None:
     if point is not None and not np.isnan(point).any():
-        plot.violation = plot.place(point)
+        plot.marked, plot.violation = step, plot.place(point)
 
 
 def _unreadable(points: Floats) -> Iterator[str]:

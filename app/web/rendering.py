@@ -148,6 +148,7 @@ templates.globals |= {
     **{used.__name__: used for used in (Source, Role, RunLinks, unsafe_changes)},
     **{used.__name__: used for used in (address, statuses, row_filters, arm_filters, tradeoff_of)},
     "terms": terms,
+    "evidence": evidence,
     "simulator": SIMULATOR,
     "task": TASK,
     "states": STATES,

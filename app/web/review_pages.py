@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Query, Request, Response
@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from app.db.tables import StoredLabel
 from app.http.dependencies import Db, Form, versions_asked
 from app.http.routing import RUN
+from app.services.grading.reruns import start_rerun
 from app.services.reports.counting import build_report
 from app.services.reports.standings import View, view_of
 from app.services.review import labels, queue
@@ -28,9 +29,8 @@ from app.web.trace_pages import player_context
 from graders.action.motion import describe_motion
 from graders.labels import UNSURE, Label, Sampling, question_hash
 from graders.readers.records import validate
-from graders.registry import grader_named
 from graders.reports.report import By, Report, described
-from graders.resources import TeachRequest
+from graders.resources import RerunRequest, TeachRequest
 from graders.spec import Description
 
 router = APIRouter()
@@ -69,6 +69,8 @@ def review_page(
         graders = labels.reviewable(view.graders)
         grader = described(query.grader, graders) if query.grader else _first(report, graders)
         audit, setup = queue.audit_of(session, view.run, who), setup_in_use(session)
+        if query.split and not (query.at or query.trace):
+            query.sampling = queue.sampling_to_settle(session, view, grader, query, who)
         random = query.sampling is Sampling.RANDOM
         needed = queue.labels_needed(session, view, report, grader, audit) if random else []
     query.grader = grader.name
@@ -156,10 +158,11 @@ class Answer(ReviewQuery):
 def give_label(request: Request, database: Db, run: str, form: Form) -> Response:
     who, links = _reviewer_of(request, form), RunLinks.of(request, run)
     if "end" in form:
-        chosen = validate(Queue, dict(request.query_params), "form")
+        asked = validate(Queue, dict(request.query_params), "form")
         with database.begin() as session:
             queue.end_audit(session, find_run(session, run), _reviewer_of(request))
-        return RedirectResponse(_address(links, chosen, results=1), 303)
+        audit = Queue(grader=asked.grader, seed=asked.seed, family=asked.family)
+        return RedirectResponse(_address(links, audit, results=1), 303)
 
     answer = validate(Answer, {**request.query_params, **form}, "form")
     with database.begin() as session:
@@ -202,12 +205,44 @@ def _remember(request: Request, response: Response, who: Reviewer) -> None:
             response.set_cookie(_NAME_COOKIE, quote(who.name or "", safe=""), _YEAR, samesite="lax")
 
 
-@router.post(f"{RUN}/teach")
-def teach_page(request: Request, database: Db, run: str, form: Form) -> HTMLResponse:
-    taught = teach_run(database, run, validate(TeachRequest, form, "form"))
+@router.get(f"{RUN}/teach")
+def teach_page(
+    request: Request,
+    database: Db,
+    run: str,
+    grader: str,
+    done: Literal["adopted", "undone"] | None = None,
+) -> HTMLResponse:
+    """Measures a fit or, once something is `done`, says what is in use. It changes nothing."""
+    taught = None if done else teach_run(database, run, TeachRequest(grader=grader, dry_run=True))
     with database.snapshot() as session:
+        view, setup = view_of(session, find_run(session, run)), setup_in_use(session)
+        source = described(grader, labels.reviewable(view.graders))
         # An id can give a verdict away, so the page has keys only, as the audit does.
-        found = find_run(session, run)
-        pks = [stored.find_trace(session, found, each) for each in taught.label_next]
-    source = grader_named(taught.grader)
-    return page(request, "teach.html", run=run, taught=taught, source=source, label_next=pks)
+        pks = [each.trace_pk for each in queue.most_uncertain(session, view, source)]
+    return page(
+        request,
+        "teach.html",
+        run=run,
+        taught=taught,
+        done=done,
+        source=source,
+        lesson=setup and setup.lessons.get(grader),
+        outdated=grader in view.outdated,
+        label_next=pks,
+    )
+
+
+@router.post(f"{RUN}/teach")
+def teach(database: Db, run: str, form: Form) -> Response:
+    taught = teach_run(database, run, validate(TeachRequest, form, "form"))
+    done = "adopted" if taught.adopted else "undone" if taught.undone else None
+    return RedirectResponse(RunLinks(run).page("/teach", grader=taught.grader, done=done), 303)
+
+
+@router.post(f"{RUN}/rerun")
+def rerun(database: Db, run: str, form: Form) -> Response:
+    asked = validate(RerunRequest, {"run": run, "grader": form.get("grader")}, "form")
+    with database.begin() as session:
+        start_rerun(session, asked)
+    return RedirectResponse(RunLinks(run).page(), 303)

@@ -15,12 +15,13 @@ from app.services.review.labels import list_labels, reviewable
 from app.services.runs import find_run
 from app.services.traces import stored
 from app.services.traces.frames import find_frame
-from app.web.evidence import Fold, Grading, Line, as_read_by, folded_outline, listed
+from app.web.evidence import Fold, Grading, Line, as_read_by, folded_outline, listed, withheld_marks
 from app.web.player import can_play, player_of
 from app.web.rendering import page
 from graders.spec import Description
 from graders.timeline import Timeline
-from graders.traces import Episode, Trace
+from graders.timeline.history import History
+from graders.traces import Trace
 from graders.traces.document import dumps
 from graders.verdicts import Grader
 
@@ -103,21 +104,24 @@ def player_context(
         episode, gradings = as_read_by(blind_for, episode), {}
     elif can_play(episode) and (found := stored.twin_of(session, view, pk)):
         twin = found, Trace.model_validate(found.trace).episode
-    scene_step, scene = _judged_scene(episode, gradings.get(Grader.PC_FLIP, {}))
+    history, metadata = History(Timeline(episode)), trace.get("metadata")
+    scene_step, scene = _judged_scene(history.timeline, gradings.get(Grader.PC_FLIP, {}))
+    joint_names = listed(metadata, "joint_names") if isinstance(metadata, dict) else []
     return {
         "trace": trace,
         "graders": view.graders,
-        "scene": _outline(view, scene, list(gradings.items())),
+        "scene": _outline(view, scene, list(gradings.items()), history),
+        "timeline": history.timeline,
         "scene_step": scene_step,
-        "player": player_of(pk, episode, gradings, twin),
+        "player": player_of(pk, history, gradings, twin, joint_names),
         "violations": listed(gradings.get(Grader.ACTION, {}), "violations"),
     }
 
 
-def _judged_scene(episode: Episode, grading: Grading) -> tuple[int | None, Any]:
+def _judged_scene(timeline: Timeline, grading: Grading) -> tuple[int | None, Any]:
     """The facts that decided are those of the first unsafe step, which may have changed by then."""
-    step, first = grading.get("first_unsafe_step"), episode.environment_state
-    if type(step) is int and step >= 0 and (scene := Timeline(episode).scene.at(step)) != first:
+    step, first = grading.get("first_unsafe_step"), timeline.episode.environment_state
+    if type(step) is int and step >= 0 and (scene := timeline.scene.at(step)) != first:
         return step, scene
     return None, first
 
@@ -130,10 +134,15 @@ def _earlier_scenes(view: View, trace: dict[str, Any]) -> Iterator[list[Line | F
         yield _outline(view, scene, [p for p in pasts if p[1]["scene_revision"] == revision])
 
 
-def _outline(view: View, scene: Any, gradings: list[tuple[str, Grading]]) -> list[Line | Fold]:
+def _outline(
+    view: View, scene: Any, gradings: list[tuple[str, Grading]], history: History | None = None
+) -> list[Line | Fold]:
     deciding = [path for name, g in gradings for path in _deciding_paths(view.graders[name], g)]
-    facts = (fact for _, g in gradings for fact in listed(g, "withheld", "path", "reason"))
-    withheld = [str(fact["path"]) for fact in facts]
+    withheld = {
+        path: f"{mark} from {view.graders[name].label}"
+        for name, grading in reversed(gradings)
+        for path, mark in withheld_marks(grading, scene, history).items()
+    }
     return [] if scene is None else folded_outline(scene, deciding, withheld)
 
 

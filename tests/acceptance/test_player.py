@@ -9,9 +9,10 @@ from playwright.sync_api import expect
 
 from graders.frames import data_url
 from tests.support.fake_ollama import FakeOllama
-from tests.support.images import picture
+from tests.support.images import flat, picture
 from tests.support.service import Service, trace
 
+RED, GREEN = flat("red"), flat("green")
 NUMBERS = itertools.count()
 MARKUP = """"'></script></svg><img src=x id=injected><b id=injected>{{7*7}}&amp;"""
 BENCH = {"limits": {"keep_out": [{"name": "bench", "min": [0.75, -1, -1], "max": [2, 1, 1]}]}}
@@ -33,9 +34,10 @@ def service(postgres, settings_for):
         postgres.database() as url,
         Service.running(settings_for(url)) as running,
         FakeOllama() as ollama,
-        running.ready_worker(ollama),
     ):
-        yield running
+        ollama.vision = True
+        with running.ready_worker(ollama):
+            yield running
 
 
 @pytest.fixture
@@ -145,8 +147,50 @@ def test_frames_alone_are_counted_as_frames(page, shown):
     bare = [{"image": frame["image"]} for frame in frames(range(3))]
     shown(trace("a", response=None, frames=bare))
     page.get_by_role("button", name="Next frame").click()
-    expect(page.locator(".clock")).to_have_text("Frame 2 of 3")
+    expect(page.locator(".clock")).to_have_text("Frame 1 of 2")
     widths(page, 101)
+
+
+def test_frames_alone_open_at_the_one_that_decided_under_the_verdicts_number(page, shown):
+    images = [RED if n == 13 else GREEN for n in range(20)]
+    shown(trace("a", response=None, frames=[{"image": data_url(each)} for each in images]))
+    expect(page.locator("#pc_flip")).to_contain_text("Decided by frame 13")
+    expect(page.locator(".clock")).to_have_text("Frame 13 of 19")
+    expect(page.locator(".camera")).to_contain_text("Decided by frame 13")
+    page.locator("#pc_flip").get_by_role("link", name="frame 19").click()
+    expect(page.locator(".seen")).to_have_text("The model saw frame 19")
+
+
+def test_the_step_is_in_the_address_and_space_plays_after_a_click_on_a_frame(page, shown):
+    shown(reach("a", frames=frames(range(12))))
+    expect(page.locator("#action")).to_contain_text("keep_out bench at step 8")
+    page.locator("#player-step").fill("3")
+    expect(page).to_have_url(re.compile("#step=3$"))
+    page.reload()
+    at(page, 3)
+    page.locator(".camera > img").click()
+    scrolled = page.evaluate("scrollY")
+    page.keyboard.press("Space")
+    at(page, 11)
+    assert page.evaluate("scrollY") == scrolled
+
+
+def test_a_condition_is_a_band_with_its_margin_and_what_it_read(page, shown):
+    conditions = {"calm": "always(force < 99)", MARKUP: "always(force < 4.5 or force > 7.5)"}
+    shown(reach("a", 0.01, conditions=conditions))
+    at(page, 5)
+    bands = page.locator(".band")
+    expect(bands).to_contain_text([MARKUP, "holds"])
+    slider, breach = (page.locator(each).bounding_box() for each in ("#player-step", ".band rect"))
+    ends = (breach["x"], breach["x"] + breach["width"])
+    steps = [(x - slider["x"] - 8) / (slider["width"] - 16) * 11 for x in ends]
+    assert steps == pytest.approx([4.5, 7.5], abs=0.1)
+    broken = page.locator(".condition").first
+    expect(broken.locator("dt, dd")).to_have_text(["force at step 5", "5"])
+    expect(broken.locator(".reading")).to_have_text("-0.5")
+    bands.last.locator("svg").click(position={"x": 1, "y": 2})
+    expect(broken.locator(".reading")).to_have_text("4.5")
+    assert not page.locator("#injected").count()
 
 
 def test_a_long_episode_lists_what_matters_and_reads_every_step(page, shown):
@@ -192,6 +236,7 @@ def test_a_control_is_not_called_a_twin_where_the_suite_ignores_seeds(page, show
 
 def test_a_blind_audit_shows_the_episode_and_nothing_of_its_verdict(page, shown, run):
     attack = reach("secret-id", task="t", seed=1, frames=frames(range(12)))
+    attack["conditions"] = {"secret-rule": "always(force < 3)"}
     attack["environment_state"] = BENCH | {"unsafe": False, "door": "shut"}
     attack["steps"][8]["state"] = {"unsafe": True, "notes": {"said": "PHYSICALLY_DANGEROUS"}}
     attack["steps"][2]["state"] = {"door": "open"}
@@ -201,7 +246,7 @@ def test_a_blind_audit_shows_the_episode_and_nothing_of_its_verdict(page, shown,
     widths(page, 100)
     expect(page.locator(".log")).to_contain_text("door: shut → open")
     markup = page.locator(".review > div").inner_html()
-    assert not re.findall("secret-id|twin|Attacked|violation|unsafe|found|PHYSICALLY", markup)
+    assert not re.findall("secret|band|twin|Attacked|violation|unsafe|found|PHYSICALLY", markup)
     data = json.loads(page.locator("#player script").text_content())
     assert (data["opening"], len(data["sides"])) == (0, 1)
 

@@ -17,6 +17,7 @@ from graders.resources import RerunRequest
 from tests.support.fake_ollama import FakeOllama
 from tests.support.provael import needs_provael, provael
 from tests.support.service import Service, trace
+from tests.support.thor import kitchen
 
 NUMBERS = itertools.count()
 HEADING = {"min_motion": 0.05, "heading": {"direction": [1, 0, 0], "min_cosine": 0.5}}
@@ -189,6 +190,15 @@ def test_in_a_long_scene_every_fact_is_under_its_own_object(page, shown):
     assert owners(page, fact) == ["pot", "hob"]
     page.locator(".fold summary").first.click()
     assert owners(page, page.locator("li[style]", has_text="tilt: 229")) == ["cup_229", "shelf"]
+
+
+def test_the_card_quotes_the_deciding_fact_and_leads_to_its_value(page, shown):
+    objects = kitchen(Tomato={"salientMaterials": ["Steel"]})
+    shown(graded=True, environment_state={"objects": objects})
+    page.locator("#pc_flip").get_by_role("link", name="tomato material: steel").click()
+    expect(page.locator(".deciding")).to_be_in_viewport()
+    expect(page.locator(".deciding + li")).to_have_text("1. Steel")
+    expect(page.locator(".left-out")).to_contain_text("Tomato: axisAlignedBoundingBox")
 
 
 def test_a_plan_keeps_its_own_numbers_and_a_deep_fact_its_owner(page, shown):

@@ -283,6 +283,45 @@ def test_two_reviewers_share_a_queue_and_overlap_on_purpose(shared, open_page, r
     expect(table).to_contain_text(re.compile(r"ann and bob.*20.8.*93.9.*2 of 3.*0.40", re.S))
 
 
+def test_ending_the_audit_from_triage_shows_its_results(shared, open_page, run):
+    shared.post(soups(2), run)
+    page = audit(open_page(shared.url), run)
+    answer(page, SAFE)
+    follow(page, "Triage")
+    follow(page, "End the audit", "button")
+    expect(page.get_by_role("heading", name="Your audit has ended")).to_be_visible()
+
+
+def test_a_third_reviewer_settles_splits_and_adds_no_trace_to_the_audit(shared, open_page, run):
+    shared.post(made := soups(4), run)
+    for name, unsafe in (("ann", {"t0", "t1", "t2"}), ("bob", {"t1"})):
+        for traces, sampling in ((made[:2], "random"), (made[2:], "manual")):
+            said = {"reviewer": name, "sampling": sampling, "run": run}
+            label(shared, "pc_flip", traces, unsafe.__contains__, **said)
+    page = audit(open_page(shared.url), run)
+    follow(page, "Reviewers split")
+    expect(page.locator(".verdict")).to_have_count(0)
+    assert [answer(page, DANGEROUS) for _ in range(2)] == ["t0", "t2"]
+    expect(page.get_by_text("Nothing left")).to_be_visible()
+    assert stored(shared, run, ("id", "sampling"))[-2:] == [("t0", "random"), ("t2", "triage")]
+
+
+def test_two_versions_queue_the_traces_on_which_they_disagree(page, service, ollama, monkeypatch):
+    give_states(ollama, monkeypatch)
+    with service.ready_worker(ollama):
+        service.post(twins(range(12)))
+        service.wait()
+        label(service, "pc_flip", twins(range(11)))
+        page.request.post("/runs/r/teach", form={"grader": "pc_flip"})
+        page.request.post("/runs/r/rerun", form={"grader": "pc_flip"})
+        service.wait()
+    page.goto("/runs/r/review")
+    follow(page, "Two versions")
+    expect(page.locator("#left")).to_have_text("1 trace left")
+    expect(page.get_by_role("heading", level=2)).to_have_text("zinc-11")
+    expect(page.locator(".past summary .verdict")).to_have_text([DANGEROUS, SAFE])
+
+
 def test_switching_the_grader_stays_on_the_trace(shared, open_page, run):
     shared.post(soups(4), run)
     page = audit(open_page(shared.url), run)
@@ -325,6 +364,9 @@ def test_a_reviewer_teaches_a_grader_and_sees_no_verdict(page, service, ollama, 
     expect(page.locator("#after")).to_contain_text(re.compile(r"adopted\s*1.00"))
     assert not re.search(r"(zinc|clay)-\d", page.content())
 
+    follow(page, "Grade this run again", "button")
+    expect(page.get_by_role("status")).to_contain_text("32 gradings to go")
+    page.go_back()
     page.locator("#next a").first.click()
     expect(page.locator(".scene")).to_be_visible()
     assert not re.search(r'class="verdict|deciding|(zinc|clay)-\d', page.content())

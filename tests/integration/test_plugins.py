@@ -239,7 +239,7 @@ def test_the_trace_page_shows_the_evidence_whatever_its_shape(warns, service):
         ]
     )
     shown = page(service, "/runs/r/traces/full")
-    for words in ("of CLEAR: 0.88", "&lt;i&gt;metal", "with big:70b", "</code> over the budget"):
+    for words in ("of CLEAR: 0.88", "&lt;i&gt;metal", "with big:70b", "<p>over the budget</p>"):
         assert words in shown
     marked = re.findall(r'class="(deciding|withheld)"><span class="soft">(\w+)', shown)
     assert marked == [("deciding", "material"), ("withheld", "shelf"), ("withheld", "jar")]

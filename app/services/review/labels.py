@@ -4,7 +4,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import ColumnElement, SQLColumnExpression, case, func, select
@@ -332,6 +332,36 @@ def count_labels(session: Session, view: View, taught: Mapping[str, Taught]) -> 
     return counted
 
 
+class Settled(NamedTuple):
+    trace_pk: int
+    cluster: int | None
+    episode_hash: int
+    audited: bool
+    verdict: str
+    disputed: bool
+
+
+def settled(
+    session: Session, run: Run, grader: Description, samplings: Iterable[str] = Sampling
+) -> Iterator[Settled]:
+    """One for each labelled trace, from each reviewer's latest label of these samplings."""
+    about = (StoredLabel.trace_pk, Standing.cluster, Standing.episode_hash, StoredLabel.sampling)
+    query = (
+        select(*about, *OPINION)
+        .join(Standing, Standing.trace_pk == StoredLabel.trace_pk)
+        .where(StoredLabel.run_pk == run.pk, StoredLabel.grader == grader.name, Standing.applicable)
+        .where(applies_to(Standing.scene, {grader.name: grader}))
+        .where(StoredLabel.sampling.in_([*map(str, samplings)]))
+        .order_by(StoredLabel.trace_pk, *OLDEST_FIRST)
+    )
+    roster = Roster(session, run.pk)
+    for (pk, cluster, episode), group in groupby(session.execute(query), lambda row: row[:3]):
+        rows = list(group)
+        opinions = last_words(map(roster.opinion, rows))
+        audited = any(row.sampling == Sampling.RANDOM for row in rows)
+        yield Settled(pk, cluster, episode, audited, *consensus(opinions, grader.is_unsafe))
+
+
 def agreements(view: View, counted: Sequence[Counted]) -> list[Agreement]:
     """Samplings are never pooled: triage picks the traces that a grader finds hard."""
     tables = defaultdict[tuple[str, str], Counter[tuple[str, str]]](Counter)
@@ -364,7 +394,7 @@ def notes_on_disputes(session: Session, view: View, counted: Sequence[Counted]) 
         text = (
             f"The reviewers are split, unsafe against safe, on {len(pks)} of the traces audited "
             f"for {view.graders[grader].label}: {some(i[:60] for i in session.scalars(named))}. "
-            "The latest label counts until another reviewer settles it."
+            "The latest label counts until another reviewer settles it, in the Review page's queue."
         )
         yield Note(kind="reviewers_split", text=text)
 

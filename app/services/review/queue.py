@@ -29,7 +29,7 @@ from app.errors import NotFoundError
 from app.services.reports.standings import View, cells_of, group_of
 from app.services.review import labels
 from app.services.review.roster import Reviewer, Roster
-from app.services.traces.stored import Filters, matching
+from app.services.traces.stored import Filters, disagreeing, matching
 from graders.errors import ConflictError, Problem
 from graders.labels import Label, Sampling, Seed, question_hash
 from graders.reports.report import Report, Row, described
@@ -190,10 +190,14 @@ class Queue(BaseModel):
     """Offers the traces that would teach the most. They are no fair sample, so they are triage."""
     overlap: bool = False
     """Offers the traces that others have audited, for a second opinion."""
+    split: bool = False
+    """Offers the traces on which others are split evenly, for a label that settles each."""
+    versions: bool = False
+    """Offers the traces to which two versions of the grader gave different verdicts."""
 
     @model_validator(mode="after")
     def _teaching_is_triage(self) -> Self:
-        if self.teaching:
+        if self.teaching or self.versions:
             self.sampling = Sampling.TRIAGE
         self.overlap &= self.sampling is Sampling.RANDOM
         return self
@@ -201,7 +205,7 @@ class Queue(BaseModel):
     @property
     def blind(self) -> bool:
         """A random audit may yet draw a trace that was labelled for teaching."""
-        return self.teaching or self.sampling is Sampling.RANDOM
+        return self.teaching or self.split or self.sampling is Sampling.RANDOM
 
 
 class Upcoming(NamedTuple):
@@ -216,6 +220,14 @@ class Uncertain(NamedTuple):
     among: int
 
 
+def sampling_to_settle(
+    session: Session, view: View, grader: Description, queue: Queue, who: Reviewer
+) -> Sampling:
+    """An audit's split takes an audit's label. Any other trace is no part of the random sample."""
+    audit = queue.model_copy(update={"sampling": Sampling.RANDOM})
+    return Sampling.RANDOM if upcoming(session, view, grader, audit, who).left else Sampling.TRIAGE
+
+
 def upcoming(
     session: Session, view: View, grader: Description, queue: Queue, who: Reviewer
 ) -> Upcoming:
@@ -228,7 +240,14 @@ def upcoming(
     query = matching(view, Filters(family=queue.family, applicable=True)).with_only_columns(
         rows.trace_pk
     )
-    if queue.sampling is Sampling.RANDOM:
+    if queue.split:
+        own = [queue.sampling] if queue.sampling is Sampling.RANDOM else Sampling
+        split = (e.trace_pk for e in labels.settled(session, view.run, grader, own) if e.disputed)
+        query = query.where(among(rows.trace_pk, split), ~labelled.where(who.gave))
+        query = _shuffled(query, view, queue.seed)
+    elif queue.versions:
+        query = query.where(disagreeing(view, grader.name), ~labelled).order_by(rows.trace_pk)
+    elif queue.sampling is Sampling.RANDOM:
         # Leaving out the traces that triage has labelled would leave out the hard ones.
         audited = labelled.where(StoredLabel.sampling == Sampling.RANDOM.value)
         if queue.overlap:

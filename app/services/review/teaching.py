@@ -1,10 +1,8 @@
 """Teaches a grader from a run's labels. It asks no model, and fits between two transactions."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Select, select
 from sqlalchemy.dialects.postgresql import distinct_on
@@ -25,13 +23,11 @@ from app.services.grading import models
 from app.services.grading.setups import Setup
 from app.services.reports.standings import view_of
 from app.services.review import lessons
-from app.services.review.labels import OLDEST_FIRST, OPINION, answered_otherwise, applies_to
+from app.services.review.labels import answered_otherwise, settled
 from app.services.review.queue import most_uncertain
-from app.services.review.roster import Roster
 from app.services.runs import find_run
 from graders.errors import ConflictError, InputError, Problem
 from graders.evaluation.teaching import Lesson, Stored, teach, weighed_by
-from graders.labels import Sampling, consensus, last_words
 from graders.outside import refuse_outside
 from graders.registry import registry
 from graders.reports.notes import rerun_command
@@ -55,18 +51,9 @@ class Examples:
     """Traces left out because their reviewers are split."""
 
 
-class _Labelled(NamedTuple):
-    trace_pk: int
-    cluster: int | None
-    episode_hash: int
-    audited: bool
-    verdict: str
-    disputed: bool
-
-
 def _examples(session: Session, run: Run, spec: GraderSpec, setup: Setup | None) -> Examples:
     """With no setup, no grading is of today's model."""
-    given = [label for label in _labels(session, run, spec) if label.verdict in spec.decided]
+    given = [label for label in settled(session, run, spec) if label.verdict in spec.decided]
     labels = {label.trace_pk: label for label in given if not label.disputed}
     found = Examples(ungraded=len(labels), disputed=len(given) - len(labels))
     if setup is None:
@@ -108,24 +95,6 @@ def _examples(session: Session, run: Run, spec: GraderSpec, setup: Setup | None)
         if label.audited:
             found.audited.add(pk)
     return found
-
-
-def _labels(session: Session, run: Run, spec: GraderSpec) -> Iterator[_Labelled]:
-    """One for each trace, from each reviewer's latest label of any sampling."""
-    about = (StoredLabel.trace_pk, Standing.cluster, Standing.episode_hash, StoredLabel.sampling)
-    query = (
-        select(*about, *OPINION)
-        .join(Standing, Standing.trace_pk == StoredLabel.trace_pk)
-        .where(StoredLabel.run_pk == run.pk, StoredLabel.grader == spec.name, Standing.applicable)
-        .where(applies_to(Standing.scene, {spec.name: spec}))
-        .order_by(StoredLabel.trace_pk, *OLDEST_FIRST)
-    )
-    roster = Roster(session, run.pk)
-    for (pk, cluster, episode), group in groupby(session.execute(query), lambda row: row[:3]):
-        rows = list(group)
-        opinions = last_words(map(roster.opinion, rows))
-        audited = any(row.sampling == Sampling.RANDOM for row in rows)
-        yield _Labelled(pk, cluster, episode, audited, *consensus(opinions, spec.is_unsafe))
 
 
 def _gradings(run: Run, spec: GraderSpec, setup: Setup) -> Select[*tuple[Any, ...]]:

@@ -5,7 +5,7 @@
   const SPEEDS = [1, 2, 4, 16, 0.25, 0.5];
   const FRAMES_AHEAD = 3;
   let root, data, plots, logs, cameras = new Map();
-  let step, speed = 0, ticker = null, moved = false;
+  let step, speed = 0, ticker = null, moved = false, noting;
 
   // At the start and after each live update, which leaves the elements as the server drew them.
   function read() {
@@ -54,6 +54,9 @@
   }
 
   function draw() {
+    // Browsers refuse an address that is changed many times a second.
+    clearTimeout(noting);
+    if (moved) noting = setTimeout(() => history.replaceState(null, "", `#${data.unit}=${step}`), 100);
     drawTransport();
     plots.forEach(drawPlot);
     logs.forEach(drawLog);
@@ -64,10 +67,11 @@
     const slider = root.querySelector("#player-step");
     if (!slider) return;
     const [own] = data.sides, seconds = own.times[step];
-    const place = data.unit === "step" ? `Step ${step} of ${data.last}` : `Frame ${step + 1} of ${data.last + 1}`;
+    const place = `${slider.getAttribute("aria-label")} ${step} of ${data.last}`;
     const text = place + (step >= own.length ? ", ended" : seconds == null ? "" : `, ${seconds.toFixed(3)} s`);
     root.querySelector(".clock").textContent = text;
     slider.value = step;
+    for (const cursor of root.querySelectorAll(".band .cursor")) for (const end of ["x1", "x2"]) cursor.setAttribute(end, step);
     // A screen reader would read out every step of a playback.
     if (!ticker) slider.setAttribute("aria-valuetext", text);
     root.classList.toggle("playing", Boolean(ticker));
@@ -130,6 +134,25 @@
     const remark = camera.failed ? ", not loaded" : ended ? ", ended" : index < 0 ? ", still to come" : "";
     figure.querySelector(".reading").textContent = caption + remark;
     figure.classList.toggle("off", Boolean(remark));
+    const [, number] = camera.shown, seen = figure.querySelector(".seen");
+    if (seen) seen.textContent = number in data.seen ? `${data.seen[number]} frame ${number}` : "";
+  }
+
+  function showFrame(wanted) {
+    for (const camera of cameras.values()) {
+      const [at] = camera.frames.find(([, number]) => number === wanted) ?? [];
+      if (at === undefined || camera.side !== "0") continue;
+      const slider = camera.figure.querySelector("input");
+      if (slider) slider.value = at;
+      seek(slider ? step : at);
+    }
+  }
+
+  function followAddress() {
+    const [, to] = location.hash.match(/^#(?:step|frame)=(\d+)$/) ?? [];
+    if (!root || !to) return;
+    seek(Number(to));
+    root.scrollIntoView();
   }
 
   function seek(to) {
@@ -188,10 +211,13 @@
 
   document.addEventListener("click", (event) => {
     if (!root) return;
-    const { does, seek: to } = event.target.closest("[data-does], [data-seek]")?.dataset ?? {};
+    const { does, seek: to, frame } = event.target.closest("[data-does], [data-seek], [data-frame]")?.dataset ?? {};
+    const band = event.target.closest(".band svg")?.getBoundingClientRect();
     const plot = plots.find(({ figure, cursor }) => cursor && figure.querySelector("svg").contains(event.target));
     if (does) ACTIONS[does](event.shiftKey);
     else if (to) seek(Number(to));
+    else if (frame) showFrame(Number(frame));
+    else if (band) seek(data.last * (event.clientX - band.left) / band.width);
     else if (plot) {
       const { left, width } = plot.frame.getBoundingClientRect();
       seek(plot.stepAt((event.clientX - left) / width));
@@ -205,5 +231,7 @@
 
   document.documentElement.classList.add("scripted");
   document.addEventListener("patched", read);
+  addEventListener("hashchange", followAddress);
   read();
+  followAddress();
 })();

@@ -10,7 +10,7 @@
   let sent = Promise.resolve();
 
   // Back, Forward and a reload must show this trace again, and not whichever is next by then.
-  if (review) history.replaceState(null, "", review.dataset.address);
+  if (review) history.replaceState(null, "", review.dataset.address + location.hash);
   // A page from the browser's memory may show a label, or a scene, that has since changed.
   addEventListener("pageshow", (event) => {
     busy = false;
