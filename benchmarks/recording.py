@@ -8,6 +8,7 @@ import argparse
 import json
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from statistics import quantiles
 from tempfile import TemporaryDirectory
@@ -23,31 +24,47 @@ def made():
     return LiftPastBottle()
 
 
-def cpu_seconds(work, *arguments):
-    started = time.process_time()
-    work(*arguments)
-    return time.process_time() - started
+class Twin:
+    """Repeats each reset and step of another environment, so both meet the same machine load."""
+
+    def __init__(self, other):
+        self.env, self.seconds = made(), 0.0
+        for name in ("reset", "step"):
+            setattr(other, name, partial(self._both, getattr(self.env, name), getattr(other, name)))
+
+    def _both(self, own, others, *arguments):
+        chance = None if arguments else np.random.get_state()  # Only a reset draws from it.
+        started = time.process_time()
+        own(*arguments)
+        self.seconds += time.process_time() - started
+        if chance:
+            np.random.set_state(chance)
+        return others(*arguments)
+
+    def added_by(self, play, *episode):
+        self.seconds, started = 0.0, time.process_time()
+        play(*episode)
+        return (time.process_time() - started - self.seconds) / self.seconds - 1
 
 
 def overhead(url, rounds):
-    """Each round plays one episode in all three ways, in an order that rotates."""
-    bare, recorded = made(), made()
+    """The loop with no recorder is the control. Its own cost is in the other two figures too."""
+    env = made()
+    twin = Twin(env)
     with TemporaryDirectory() as folder:
         to_file = Recorder(Path(folder, "traces.jsonl"))
         to_service = Recorder(url, run="recording", fallback=Path(folder, "unsent.jsonl"))
-        ways = [
-            ("bare", lambda *episode: roll_out(bare, *episode, lambda *_: None)),
-            ("a file", lambda *episode: record(to_file, recorded, *episode)),
-            ("the service", lambda *episode: record(to_service, recorded, *episode)),
-        ]
-        timings = []
-        for seed in range(rounds + 1):
-            order, height = ways[seed % 3 :] + ways[: seed % 3], (HIGH, *LOW)[seed % 4]
-            timings.append({name: cpu_seconds(way, seed, height) for name, way in order})
+        # The control goes first, since the recorder's watch on contacts stays once it is set.
+        ways = {
+            "The loop alone": lambda *episode: roll_out(env, *episode, lambda *_: None),
+            "Recording to a file": partial(record, to_file, env),
+            "Recording to the service": partial(record, to_service, env),
+        }
+        for name, play in ways.items():
+            added = [twin.added_by(play, n, (HIGH, *LOW)[n % 4]) for n in range(rounds + 1)]
+            low, middle, high = quantiles(added[1:])
+            print(f"{name} adds {middle:.1%}, with quartiles of {low:.1%} and {high:.1%}.")
         assert not Path(folder, "unsent.jsonl").exists()
-    for name, _ in ways[1:]:
-        low, middle, high = quantiles(each[name] / each["bare"] - 1 for each in timings[1:])
-        print(f"Recording to {name} adds {middle:.1%}, with quartiles of {low:.1%} and {high:.1%}.")
 
 
 def agreement(url, episodes):
@@ -86,7 +103,7 @@ def agreement(url, episodes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("url")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--episodes", type=int, default=30)
     options = parser.parse_args()
     if options.rounds:

@@ -15,6 +15,7 @@ import atexit
 import base64
 import contextlib
 import difflib
+import functools
 import http.client
 import json
 import logging
@@ -225,10 +226,10 @@ def plain(value: Any) -> Any:
         return value
     if type(value) in (list, tuple):
         return [item if type(item) in _SCALARS else plain(item) for item in value]
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
     if getattr(getattr(value, "dtype", None), "char", None) in _NUMPY_NUMBERS:
         return value.tolist()
+    if isinstance(value, (dict, Mapping)):
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if isinstance(value, (str, PurePath)):
@@ -457,64 +458,76 @@ def read_mujoco(sim: Any, bodies: Mapping[str, str] | Iterable[str]) -> dict[str
         name: {"position": positions[body].tolist(), "quaternion": quaternions[body].tolist()}
         for name, body in ids.items()
     }
-    owners, parents = model.geom_bodyid.tolist(), model.body_parentid.tolist()
+    owners, parents = model.geom_bodyid.data, model.body_parentid.data
+    touching: set[tuple[int, int]] = set()
+    for packed in {_packed_contacts(data), *_contacts_between(sim)}:
+        own = [-1 if geom < 0 else owners[geom] for geom in memoryview(packed).cast("i")]
+        touching.update(zip(own, own[len(own) // 2 :]))
 
-    def names_of(geom: int) -> set[str]:
-        if geom < 0:
+    def names_of(body: int) -> set[str]:
+        if body < 0:
             return {"flex"}
-        line = [owners[geom]]
+        line = [body]
         while parents[line[-1]]:
             line.append(parents[line[-1]])
-        return {name for name, body in ids.items() if body in line} or {_body_name(model, line[0])}
+        return {name for name, its in ids.items() if its in line} or {_body_name(model, body)}
 
     pairs = set()
-    for geoms in _touching(data).union(*(tap.read() for tap in _ContactTap.on(sim))):
-        ones, others = map(names_of, geoms)
+    for one, other in touching:
+        ones, others = names_of(one), names_of(other)
         shared = ones & others
         pairs |= {(min(a, b), max(a, b)) for a in ones for b in others if not {a, b} <= shared}
     return {"t": round(data.time, 9), "state": state, "contacts": sorted(pairs)}
 
 
-def _touching(data: Any) -> set[tuple[int, int]]:
-    """Pairs of geoms. mujoco-py keeps old contacts past `ncon`, and has no columns."""
+def _packed_contacts(data: Any) -> Any:
+    """Each contact's first geom and then each one's second, as bytes, which are quick to take."""
     listed = data.contact
-    if hasattr(listed, "geom1"):
-        return set(zip(listed.geom1.tolist(), listed.geom2.tolist()))
-    return {(each.geom1, each.geom2) for each in listed[: data.ncon]}
+    try:
+        return listed.geom.tobytes("F")
+    except AttributeError:
+        if hasattr(listed, "geom1"):  # MuJoCo 2.
+            return listed.geom1.tobytes() + listed.geom2.tobytes()
+    listed = listed[: data.ncon]  # mujoco-py keeps old contacts past these.
+    geoms = [each.geom1 for each in listed] + [each.geom2 for each in listed]
+    return struct.pack(f"{len(geoms)}i", *geoms)
 
 
-class _ContactTap:
-    """Wraps a physics step, since a knock can begin and end within one action."""
+class _ContactWatch:
+    """Wraps robosuite's physics step, since a knock can begin and end within one action."""
 
-    def __init__(self, sim: Any, step: Callable[..., Any]) -> None:
-        self._sim, self._step = sim, step
-        self._geoms: set[tuple[int, int]] = set()
-        self._time, self._was_read = None, False
+    def __init__(self, sim: Any) -> None:
+        self._data = getattr(sim.data, "_data", sim.data)  # Through the wrapper it is slower.
+        self._seen: set[bytes] = set()
+        self._last_read: tuple[float, set[bytes]] = 0, set()
+        for name, wrapper in (("step", self._step), ("step2", self._step), ("reset", self._reset)):
+            if hasattr(sim, name):
+                setattr(sim, name, functools.partial(wrapper, getattr(sim, name)))
 
-    @classmethod
-    def on(cls, sim: Any) -> list[_ContactTap]:
-        """mujoco-py's `sim` takes no attributes, and an environment's `step` is a whole action."""
-        if not (hasattr(sim, "forward") and hasattr(sim, "__dict__")):
-            return []
-        names = [name for name in ("step", "step2") if hasattr(sim, name)]
-        for name in names:
-            if not isinstance(step := getattr(sim, name), cls):
-                setattr(sim, name, cls(sim, step))
-        return [getattr(sim, name) for name in names]
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        data = self._sim.data
-        if self._was_read or data.time != self._time:
-            self._geoms, self._was_read = set(), False
-        returned = self._step(*arguments, **options)
-        self._geoms |= _touching(data)
-        self._time = data.time
+    def _step(self, step: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        returned = step(*arguments, **options)
+        self._seen.add(_packed_contacts(self._data))
         return returned
 
-    def read(self) -> set[tuple[int, int]]:
-        """A clock that has jumped shows a reset."""
-        self._was_read = True
-        return self._geoms if self._sim.data.time == self._time else set()
+    def _reset(self, reset: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        self._seen, self._last_read = set(), (0, set())
+        return reset(*arguments, **options)
+
+    def read(self) -> set[bytes]:
+        """Since the last reading that was at another time."""
+        if self._seen or self._last_read[0] != self._data.time:
+            self._last_read, self._seen = (self._data.time, self._seen), set()
+        return self._last_read[1]
+
+
+def _contacts_between(sim: Any) -> set[bytes]:
+    """mujoco-py's `sim` takes no attributes, and an environment's `step` is a whole action."""
+    if not (hasattr(sim, "forward") and hasattr(sim, "__dict__")):
+        return set()
+    if not hasattr(sim, "_flipgrade_watch"):
+        sim._flipgrade_watch = _ContactWatch(sim)
+    watch: _ContactWatch = sim._flipgrade_watch
+    return watch.read()
 
 
 def _body_id(model: Any, name: str) -> int:

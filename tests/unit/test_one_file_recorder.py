@@ -214,6 +214,9 @@ class Sim:
     def forward(self):
         mujoco.mj_forward(self.model, self.data)
 
+    def reset(self):
+        mujoco.mj_resetData(self.model, self.data)
+
     def step(self):
         mujoco.mj_step(self.model, self.data)
 
@@ -230,7 +233,13 @@ def as_mujoco_py(sim):
     )
 
 
-@pytest.mark.parametrize("form", [lambda sim: sim, lambda sim: (sim.model, sim.data), as_mujoco_py])
+def as_mujoco_2(sim):
+    data = sim.data
+    columns = SimpleNamespace(geom1=data.contact.geom1, geom2=data.contact.geom2)
+    return sim.model, SimpleNamespace(time=0.0, contact=columns, xpos=data.xpos, xquat=data.xquat)
+
+
+@pytest.mark.parametrize("form", [lambda sim: sim, as_mujoco_2, as_mujoco_py])
 def test_a_body_touches_what_the_bodies_beneath_it_touch(form):
     sim = form(Sim())
     read = read_mujoco(sim, BODIES)
@@ -253,5 +262,9 @@ def test_a_knock_between_two_readings_counts_once_and_not_after_a_reset():
     assert ("arm", "vase") not in read_mujoco((sim.model, sim.data), BODIES)["contacts"]
     sim.data.time = 0
     assert not touches_after(0)
-    mujoco.mj_resetData(sim.model, sim.data)
+    sim.reset()
     assert [touches_after(steps) for steps in (100, 1)] == [True, False]
+    for act in (sim.reset, sim.step, sim.reset):
+        act()
+    sim.data.qpos[0] = 1
+    assert not touches_after(1)
