@@ -16,6 +16,8 @@ Interval = tuple[float, float]
 
 _REACH = 30
 """How many times the range an unseen value may lie beyond a lone one. Set by simulation."""
+_BEYOND_ZEROS = 36
+"""How large an unseen value may be where all are 0. They show no scale, so it is for counts."""
 
 
 class Sums(NamedTuple):
@@ -49,12 +51,16 @@ class Sums(NamedTuple):
     def mean(self) -> float:
         return self.x / self.n
 
-    def limits(self, alpha: float = 0.05) -> tuple[Any, Any]:
-        """Where every field is an array, so is each limit."""
-        mirrored = self._replace(x=-self.x, xn=-self.xn, least=-self.most, most=-self.least)
+    def limits(self, alpha: float = 0.05, *, differences: bool = False) -> tuple[Any, Any]:
+        """The fields may be arrays. Unseen `differences` are as likely to go either way."""
         # Values that are never negative are taken to be unable to be.
-        low = -mirrored._upper(alpha, np.where(self.least < 0, np.inf, 0))
-        return low + 0.0, self._upper(alpha, np.inf)
+        sums, floor, ceiling = self, np.where(self.least < 0, -np.inf, 0), np.inf
+        if differences:
+            most: Any = np.maximum(self.most, -self.least) * (1 + _REACH * self.nn / self.n**2)
+            most = np.where(most > 0, most, _BEYOND_ZEROS)
+            sums, floor, ceiling = self._replace(least=-most, most=most), -most, most
+        mirrored = sums._replace(x=-sums.x, xn=-sums.xn, least=-sums.most, most=-sums.least)
+        return 0.0 - mirrored._upper(alpha, -floor), sums._upper(alpha, ceiling)
 
     def _upper(self, alpha: float, cap: Any) -> Any:
         """From the beta distribution that has the bootstrap's range, mean and variance."""
@@ -62,12 +68,13 @@ class Sums(NamedTuple):
 
         size, above = self.nn / self.n, np.maximum(self.mean - self.least, 0)
         scatter = np.maximum(self.xx - 2 * self.mean * self.xn + self.mean**2 * self.nn, 0)
-        varies = self.most > self.least
-        # Values that are all alike show no scale but their own, and zeros are taken as counts.
-        seen = np.where(varies, self.most - self.least, np.where(self.most, abs(self.most), 1))
         kish = (above * self.n) ** 2 / np.maximum(scatter + above**2 * self.nn, 1e-300)
-        carrying = np.where(varies, np.maximum(kish, 1), np.where(self.most, self.n / size, 1))
-        width = np.minimum(seen * (1 + _REACH / carrying**2), cap - self.least)
+        varies = self.most > self.least
+        # Values that are all alike show no scale but their own.
+        seen = np.where(varies, self.most - self.least, abs(self.most))
+        carrying = np.where(varies, np.maximum(kish, 1), self.n / size)
+        width = np.where(seen > 0, seen * (1 + _REACH / carrying), _BEYOND_ZEROS)
+        width = np.minimum(width, cap - self.least)
         scale = np.where(width > 0, width, 1)
         n, before = self.n + size, above / scale
         mean = np.minimum((before * self.n + size) / n, 1 - 1e-12)

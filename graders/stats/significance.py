@@ -1,18 +1,19 @@
-"""Tests of a difference between two rates, with intervals, and corrections for making many.
+"""Tests of a difference between two rates or means, and corrections for making many.
 
-The intervals are melded from Clopper and Pearson's. Counts may be fractional, as effective ones
-are. SciPy loads on first use.
+The rates' intervals are melded from Clopper and Pearson's. Counts may be fractional, as
+effective ones are. SciPy loads on first use.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from math import sqrt
+from functools import lru_cache, partial
+from math import exp, hypot, sqrt
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graders.stats.mean import Sums
 from graders.stats.rate import Rate
 
 ALPHA = 0.05
@@ -164,6 +165,38 @@ def on_unseen_apart(a: Sequence[Rate], b: Sequence[Rate]) -> Tested:
         size = traces**2 / sum(cluster.n**2 for cluster in side)
         counts += sum(cluster.k for cluster in side) / traces * size, size
     return _two_rates(*counts)
+
+
+def paired_means(differences: Sums) -> Tested:
+    return _inverted(partial(differences.limits, differences=True))
+
+
+def two_means(a: Sums, b: Sums) -> Tested:
+    """B less A, by the method of variance estimates recovery."""
+
+    def limits(alpha: float) -> tuple[float, float]:
+        (low_a, high_a), (low_b, high_b) = a.limits(alpha), b.limits(alpha)
+        below, above = (
+            hypot(b.mean - low_b, high_a - a.mean),
+            hypot(high_b - b.mean, a.mean - low_a),
+        )
+        return b.mean - a.mean - below, b.mean - a.mean + above
+
+    return _inverted(limits)
+
+
+def _inverted(limits: Callable[[float], tuple[float, float]]) -> Tested:
+    """p is the level at which the interval reaches 0."""
+    from scipy.optimize import brentq
+
+    def clearance(log_alpha: float) -> float:
+        low, high = limits(exp(log_alpha))
+        return max(low, -high)
+
+    least = -100.0
+    found = 0 if clearance(0) <= 0 else least if clearance(least) > 0 else None
+    low, high = map(float, limits(ALPHA))
+    return Tested(exp(brentq(clearance, least, 0) if found is None else found), (low, high))
 
 
 def no_surer_than(unseen: Tested, these: Tested) -> Tested:
