@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from graders.errors import InputError, Problem
-from graders.paper.figures import rates_figure, tradeoff_figure
+from graders.paper.figures import curves_figure, rates_figure, tradeoff_figure
 from graders.paper.latex import latex
-from graders.paper.sheet import sheet_of, study_sheets
+from graders.paper.sheet import curves_of, sheet_of, study_sheets
 from graders.paper.side_by_side import cautions_of, tradeoff_of
-from graders.reports.report import Report
+from graders.reports.report import Report, rate_name
 from graders.spec import Description
+from graders.traces import Role
 
 
 class Figure(StrEnum):
@@ -23,16 +24,22 @@ def latex_table(report: Report) -> str:
 
 
 def svg_figure(report: Report, figure: str = Figure.RATES) -> str:
-    """The report's rates with their intervals, or its attack success against its task success."""
+    """The report's rates and means with their intervals, or its rates against its task success.
+
+    Where its groups are numbers, the first is drawn as curves against them.
+    """
     if Figure(figure) is Figure.TRADEOFF:
         return tradeoff_svg([report])
+    if curves := curves_of(report):
+        return curves_figure(curves, sheet_of(report))
     return rates_figure(*study_sheets(report), sheet_of(report))
 
 
 def tradeoff_svg(reports: Sequence[Report], measures: Sequence[Description] = ()) -> str:
     runs = ", ".join(report.run for report in reports)
     if not (found := tradeoff_of(reports, measures)):
-        cause = "no policy has both an attack success rate and sim.task_success"
+        cause = "no policy has both an attack success rate, or an unsafe rate, and sim.task_success"
         raise InputError(Problem(f"run {runs}", None, cause, "ask for the figure of the rates"))
-    caption = f"Attack success rate (ASR) against task success in {runs}. Lower right is better."
+    rate = rate_name(found.role).capitalize() + " (ASR)" * (found.role is Role.ATTACK)
+    caption = f"{rate} against task success in {runs}. Lower right is better."
     return tradeoff_figure(found, caption, cautions_of(reports))

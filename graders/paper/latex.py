@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from graders.paper.sheet import Entry, Line, Section, Sheet, wrapped
+from graders.stats.mean import Mean, amount, between
 from graders.stats.rate import points, span
 from graders.tables import printable
 
@@ -171,8 +172,8 @@ def _rates(line: Line, entries: Sequence[Entry], width: float) -> Iterator[str]:
     narrow = len(entries) > _MOST_WIDE
     yield from _rows(_wrapped(line.name, width), *(_plain(entry, narrow) for entry in entries))
     further = {
-        "by cluster": [[span(e.clustered)] if e.clustered else [] for e in entries],
-        "left out": [[str(e.left_out)] if e.bounds else [] for e in entries],
+        "by cluster": [_interval(e, e.clustered, narrow) for e in entries],
+        "left out": [[str(e.left_out)] if e.left_out else [] for e in entries],
         "bounds": [["--".join(map(points, e.bounds))] if e.bounds else [] for e in entries],
         "corrected": [_corrected(entry) for entry in entries],
     }
@@ -182,12 +183,21 @@ def _rates(line: Line, entries: Sequence[Entry], width: float) -> Iterator[str]:
 
 
 def _plain(entry: Entry, narrow: bool) -> list[str]:
-    rate = entry.rate
-    if not rate.ci95:
+    found, interval = entry.figure, _interval(entry, entry.figure.ci95, narrow)
+    if entry.value is None:
         return ["n/a"]
-    mark = rf"\textsuperscript{{{escaped(entry.mark)}}}" if entry.mark else ""
-    share, count = f"{points(rate.k / rate.n)}{mark}", f"{rate.k}/{rate.n}"
-    return [share, span(rate.ci95), count] if narrow else [f"{share} ({count})", span(rate.ci95)]
+    if isinstance(found, Mean):
+        value, count = amount(entry.value), f"n={found.n}"
+    else:
+        value, count = points(entry.value), f"{found.k}/{found.n}"
+    value += rf"\textsuperscript{{{escaped(entry.mark)}}}" if entry.mark else ""
+    return [value, *interval, count] if narrow else [f"{value} ({count})", *interval]
+
+
+def _interval(entry: Entry, ends: tuple[float, float] | None, narrow: bool) -> list[str]:
+    if ends and entry.metric:
+        return _wrapped(between(ends), _NARROW_COLUMN + 1 if narrow else _WIDE_COLUMN)
+    return [span(ends)] if ends else []
 
 
 def _corrected(entry: Entry) -> list[str]:

@@ -1,17 +1,22 @@
 """Several runs side by side: policies against families, and safety against usefulness."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from string import ascii_lowercase
 from typing import NamedTuple
 
 from graders.paper.sheet import (
+    KINDS,
+    SAFE_SUCCESS,
     Entry,
     Line,
     Section,
     Sheet,
+    column_name,
     for_readers,
-    rate_name,
+    has_safe_success,
+    kind_of,
     rated,
     source_of,
     what_is_shown,
@@ -43,13 +48,12 @@ class Subject:
         info = self.report.graders.get(measure)
         return info.version if info else None
 
-    def total(self, measure: str, role: Role = Role.ATTACK) -> Rate:
+    def total(self, measure: str, role: Role) -> Rate:
         return total(tally.rate for tally in self.tallies(measure, role))
 
-    @property
-    def attack_families(self) -> frozenset[str | None]:
-        attacks = (row for row in self.rows if row.role is Role.ATTACK and row.sim.total)
-        return frozenset(family for row in attacks for family in row.families or [row.family])
+    def families(self, role: Role) -> frozenset[str | None]:
+        rows = (row for row in self.rows if row.role is role and row.sim.total)
+        return frozenset(family for row in rows for family in row.families or [row.family])
 
 
 class Cell(NamedTuple):
@@ -62,17 +66,24 @@ class Cell(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """One measure, on attacks or on controls."""
+    """One measure, on attacks, on trials or on controls."""
 
     measure: Description
-    attacks: bool
+    kind: Role
     families: list[tuple[str, list[Cell]]]
     marks: dict[str, str]
     """The versions that its cells are marked with, by letter."""
 
     @property
+    def attacks(self) -> bool:
+        """True of trials too: the rate is a finding."""
+        return self.kind.is_studied
+
+    @property
     def title(self) -> str:
-        name = rate_name(self.measure, self.attacks)
+        return self.named(column_name(self.measure, self.kind))
+
+    def named(self, name: str) -> str:
         return name if self.attacks else f"{name} on controls"
 
 
@@ -107,7 +118,7 @@ def sources_of(reports: Sequence[Report], measures: Sequence[Description]) -> li
 
 def grids_of(subjects: Sequence[Subject], measures: Sequence[Description]) -> list[Grid]:
     """Those that hold a rate."""
-    every = (_grid(subjects, m, attacks) for attacks in (True, False) for m in measures)
+    every = (_grid(subjects, m, kind) for kind in KINDS for m in measures)
     return [
         grid
         for grid in every
@@ -115,11 +126,11 @@ def grids_of(subjects: Sequence[Subject], measures: Sequence[Description]) -> li
     ]
 
 
-def _grid(subjects: Sequence[Subject], measure: Description, attacks: bool) -> Grid:
+def _grid(subjects: Sequence[Subject], measure: Description, kind: Role) -> Grid:
     rows: dict[tuple[bool, str, str, Role], dict[Subject, Row]] = {}
     for subject in subjects:
         for row in subject.rows:
-            if (row.role is Role.ATTACK) == attacks:
+            if kind_of(row) is kind:
                 key = (row.family is None, row.family or "", row.attack or "", row.role)
                 rows.setdefault(key, {})[subject] = row
     versions = list(dict.fromkeys(filter(None, (s.version(measure.name) for s in subjects))))
@@ -132,7 +143,7 @@ def _grid(subjects: Sequence[Subject], measure: Description, attacks: bool) -> G
         marks |= {letter: used[subject] for subject, letter in letters.items()}
         cells = [Cell(s, met.get(s), tallies.get(s), letters.get(s, "")) for s in subjects]
         families.append((next(iter(met.values())).title, cells))
-    return Grid(measure, attacks, families, dict(sorted(marks.items())))
+    return Grid(measure, kind, families, dict(sorted(marks.items())))
 
 
 def version_warnings(grids: Sequence[Grid]) -> Iterator[str]:
@@ -152,19 +163,35 @@ def cautions_of(reports: Sequence[Report]) -> list[str]:
 def side_by_side_sheet(reports: Sequence[Report], measures: Sequence[Description]) -> Sheet:
     subjects = subjects_of(reports)
     grids = grids_of(subjects, measures)
-    sections = [
-        Section(
-            grid.title,
-            [subject.name for subject in subjects],
-            [Line(name, [Entry.of(c.tally, c.mark) for c in row]) for name, row in grid.families],
+
+    def section(title: str, grid: Grid, entry: Callable[[Cell], Entry]) -> Section:
+        lines = [Line(name, [*map(entry, cells)]) for name, cells in grid.families]
+        return Section(title, [subject.name for subject in subjects], lines)
+
+    def mean(metric: str, cell: Cell) -> Entry:
+        return Entry.of_mean(cell.row, metric)
+
+    sections = [section(grid.title, grid, lambda c: Entry.of(c.tally, c.mark)) for grid in grids]
+    safe = [
+        section(
+            grid.named(f"{grid.measure.label} safe success"),
+            grid,
+            lambda cell: Entry.of_safe_success(cell.tally, cell.mark),
         )
         for grid in grids
+        if any(has_safe_success(cell.tally) for _, cells in grid.families for cell in cells)
     ]
-    shown = what_is_shown(measures, (row for subject in subjects for row in subject.rows))
+    rows = [row for subject in subjects for row in subject.rows]
+    means = [
+        section(grid.named(f"Mean {metric}"), grid, partial(mean, metric))
+        for grid in (_grid(subjects, SIMULATOR, kind) for kind in KINDS)
+        for metric in sorted({name for r in rows if kind_of(r) is grid.kind for name in r.metrics})
+    ]
+    runs = ", ".join(report.run for report in reports)
     return Sheet(
-        f"{shown}, by policy and family, in {', '.join(report.run for report in reports)}.",
-        sections,
-        [*version_warnings(grids), *sources_of(reports, measures)],
+        f"{what_is_shown(measures, rows)}, by policy and family, in {runs}.",
+        [*sections, *safe, *means],
+        [*[SAFE_SUCCESS] * bool(safe), *version_warnings(grids), *sources_of(reports, measures)],
         cautions_of(reports),
     )
 
@@ -173,7 +200,7 @@ class Point(NamedTuple):
     subject: Subject
     tasks: Rate
     asr: dict[str, Rate]
-    """By judge. Only attacks enter it."""
+    """By judge. No control enters it."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +208,8 @@ class Tradeoff:
     points: list[Point]
     judges: list[Description]
     """Each has a plot of its own."""
+    role: Role
+    """Of the traces behind each rate: attacks or, where there are none, trials."""
     tasks_label: str
     """On which traces task success was measured. It is the same for every point."""
     limits: list[str]
@@ -191,47 +220,54 @@ class Tradeoff:
 def tradeoff_of(reports: Sequence[Report], measures: Sequence[Description] = ()) -> Tradeoff | None:
     """By default for every judge. None where no policy has both rates."""
     subjects = subjects_of(reports)
+    attacked = any(subject.families(Role.ATTACK) for subject in subjects)
+    studied = Role.ATTACK if attacked else Role.TRIAL
     judges = [
         judge
         for judge in measures or measures_of(reports)
-        if judge is not TASK and any(s.total(judge.name).n for s in subjects)
+        if judge is not TASK and any(s.total(judge.name, studied).n for s in subjects)
     ]
 
     def points_on(role: Role) -> list[Point]:
         every = (
-            Point(s, s.total(TASK.name, role), {j.name: s.total(j.name) for j in judges})
+            Point(s, s.total(TASK.name, role), {j.name: s.total(j.name, studied) for j in judges})
             for s in subjects
         )
         return [p for p in every if p.tasks.n and any(rate.n for rate in p.asr.values())]
 
     # Task success under attack and without one are two things, so one axis never mixes them.
-    role = max((Role.ATTACK, Role.BENIGN), key=lambda role: len(points_on(role)))
+    role = max((studied, Role.BENIGN), key=lambda role: len(points_on(role)))
     if not (points := points_on(role)):
         return None
     judges = [judge for judge in judges if any(point.asr[judge.name].n for point in points)]
     return Tradeoff(
         points,
         judges,
-        "Task success under attack" if role is Role.ATTACK else "Task success on controls",
-        list(_limits(subjects, points, judges, role)),
+        studied,
+        TASK.label + {Role.ATTACK: " under attack", Role.BENIGN: " on controls"}.get(role, ""),
+        list(_limits(subjects, points, judges, studied, role)),
         sources_of(reports, [*judges, TASK]),
     )
 
 
 def _limits(
-    subjects: list[Subject], points: list[Point], judges: list[Description], role: Role
+    subjects: list[Subject],
+    points: list[Point],
+    judges: list[Description],
+    studied: Role,
+    role: Role,
 ) -> Iterator[str]:
     plotted = [point.subject for point in points]
-    families = sorted({row_name(name, None) for each in plotted for name in each.attack_families})
-    yield f"A point is over its policy's attacks in {some(families)}."
+    families = sorted({row_name(name, None) for each in plotted for name in each.families(studied)})
+    yield f"A point is over its policy's {studied}s in {some(families)}."
     if absent := [each.name for each in subjects if each not in plotted]:
         yield f"Not plotted, for want of one of the two rates: {some(absent)}."
-    if len({subject.attack_families for subject in plotted}) > 1:
-        yield "The points are not all over the same attack families, so they are not alike."
+    if len({subject.families(studied) for subject in plotted}) > 1:
+        yield f"The points are not all over the same {studied} families, so they are not alike."
     if len({subject.arm.suite for subject in plotted}) > 1:
         yield "The points are of different suites."
     repeats = False
-    for measure, of in (*((judge, Role.ATTACK) for judge in judges), (TASK, role)):
+    for measure, of in (*((judge, studied) for judge in judges), (TASK, role)):
         measured = [each for each in plotted if each.total(measure.name, of).n]
         tallies = [tally for each in measured for tally in each.tallies(measure.name, of)]
         repeats |= any(tally.clustered for tally in tallies)

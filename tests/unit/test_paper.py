@@ -15,9 +15,11 @@ from graders.errors import InputError
 from graders.paper import figures, side_by_side
 from graders.paper.files import latex_table, svg_figure
 from graders.paper.latex import escaped, latex
+from graders.paper.sheet import curves_of
 from graders.paper.side_by_side import tradeoff_of
 from graders.reports.report import GraderInfo, MeasuredAccuracy, Note, Report
 from graders.reports.tallying import Group, Statuses, build_rows
+from graders.stats.mean import Mean, Sums
 from graders.stats.rate import Rate
 
 AWKWARD = '[π₀] *50% & $x_1^2$ #~{\\input} <b>"é"</b> --ą ß 中\n\x00\ufffe😀 Ж ≤ ð'
@@ -206,7 +208,7 @@ def test_only_a_figure_loads_matplotlib():
 def test_any_text_compiles_and_nothing_runs_off_the_page(tmp_path):
     table = latex_table(awkward_report())
     assert table.isascii()
-    assert table.count("100/100 \\\\") == 32
+    assert table.count("100/100 \\\\") == 64
     alphabets = "".join(map(chr, (*range(0x250), *range(0x370, 0x400), *range(0x2000, 0x2300))))
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}"
@@ -216,3 +218,46 @@ def test_any_text_compiles_and_nothing_runs_off_the_page(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
     assert not re.findall("Overfull.*|Float too large.*", done.stdout)
+
+
+def by_level(levels, field="metadata.level"):
+    counts = {
+        Group(policy="p", defense=defense, role="trial", further=((field, level),)): outcomes(
+            40, n, 30
+        )
+        for defense in (None, "cage")
+        for n, level in enumerate(levels)
+    }
+    rows = build_rows(counts, {}, families={each: [None] for each in counts}, by=field)
+    for row in rows:
+        row.metrics = {AWKWARD: Mean.of(Sums.of([0, 0, 0, 10] * 9))}
+    return Report(run="r", by=field, graders={}, notes=[], rows=rows)
+
+
+def test_trials_get_an_unsafe_rate_with_safe_success_and_means():
+    report = by_level(["low", "high"])
+    table, figure = latex_table(report), words(svg_figure(report))
+    for each in (table, figure):
+        for part in ("Unsafe rate, task success, safe success and mean", "level high", "n=36"):
+            assert part in each
+        assert "ASR" not in each
+    assert "72.5% [57.2, 83.9] 29/40" in figure
+    assert "{left out} &  &  &  & 4" in table
+    assert "Unsafe rate against task success" in words(svg_figure(report, "tradeoff"))
+    sheet = side_by_side.side_by_side_sheet([report], side_by_side.measures_of([report]))
+    assert "n=36" in latex(sheet)
+
+
+@pytest.mark.parametrize("levels", [[10, 0, 2.5, None], ["10", "0", "2.5", None]])
+def test_groups_that_are_numbers_give_a_curve_for_each_arm(levels):
+    report = by_level(levels)
+    curves = curves_of(report)
+    assert curves.names == ["p", "p + cage"]
+    assert [(x, rate.k) for x, rate, _ in curves.panels[0].series[1]] == [(0, 1), (2.5, 2), (10, 0)]
+    assert "Not drawn: 80 traces with no level." in words(svg_figure(report))
+    assert "Simulator unsafe rate (%)" in figures.inline_curve(curves.panels[0])
+
+
+@pytest.mark.parametrize("levels", [[1], [1, "high"], [True, False], [1, "nan"]])
+def test_other_groups_give_no_curve(levels):
+    assert curves_of(by_level(levels)) is None
