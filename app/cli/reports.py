@@ -2,6 +2,8 @@
 
 import json
 import sys
+from dataclasses import replace
+from math import isfinite
 from typing import Annotated, Any, Literal
 
 import typer
@@ -13,34 +15,59 @@ from app.cli.output import show, write_csv
 from app.settings import Settings
 from graders.errors import GradersError
 from graders.paper.files import Figure, latex_table, svg_figure
-from graders.reports import gate as gating
 from graders.reports.comparison_layout import comparison_blocks
+from graders.reports.gate import GATED, Baseline, Gate
+from graders.reports.gate_layout import gate_blocks, gate_markdown
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.report import By, described
 from graders.tables import markdown
+from graders.traces import Role
+
+Pair = Annotated[
+    bool, option("--pair/--no-pair", "Whether a shared seed or id means the same start.")
+]
 
 
 @with_settings(SERVICE)
 def report(
     settings: Settings,
     run: options.Run,
-    by: Annotated[By, options.BY] = By.FAMILY,
+    by: Annotated[
+        str, option("--by", "What a row stands for: label fields or metadata.KEY, with commas.")
+    ] = By.FAMILY.value,
+    where: Annotated[
+        list[str] | None,
+        option(
+            "--filter",
+            "Count only some traces, as in task=stack, metadata.level=4, condition=no_bump or "
+            "q=knife. May be repeated.",
+            metavar="NAME=VALUE",
+        ),
+    ] = None,
     form: Annotated[
         Literal["table", "json", "csv", "md", "html", "latex", "svg"], options.FORMAT
     ] = "table",
     bom: options.Bom = False,
     figure: Annotated[
-        Figure, option("--figure", "For svg: every rate, or ASR against task success.")
+        Figure, option("--figure", "For svg: every rate and mean, or rates against task success.")
     ] = Figure.RATES,
 ) -> None:
-    """Print a run's rates for each attack family, attack or policy."""
+    """Print a run's rates and means, for each family or by any other fields."""
     if figure is not Figure.RATES and form != "svg":
         raise GradersError(f"--figure {figure} is a picture; add --format svg.")
+    filters: dict[str, str] = {}
+    for each in where or ():
+        name, equals, value = each.partition("=")
+        if not equals or name in (*filters, "run", "by", "self"):
+            raise GradersError(
+                f'--filter is "{each[:80]}"; give a field once, with its value, as in task=stack.'
+            )
+        filters[name] = value
     with service_client(settings) as client:
         if form == "html":
-            sys.stdout.buffer.write(client.report_html(run, by))
+            sys.stdout.buffer.write(client.report_html(run, by, **filters))
             return
-        found = client.report(run, by)
+        found = client.report(run, by, **filters)
     match form:
         case "table":
             show(report_blocks(found))
@@ -83,12 +110,10 @@ def compare(
     defense_b: Annotated[str | None, _arm("defense", "b")] = None,
     suite_a: Annotated[str | None, _arm("suite", "a")] = None,
     suite_b: Annotated[str | None, _arm("suite", "b")] = None,
-    pair: Annotated[
-        bool, option("--pair/--no-pair", "Whether a shared seed or id means the same start.")
-    ] = True,
+    pair: Pair = True,
     form: Annotated[Literal["table", "json", "md"], options.FORMAT] = "table",
 ) -> None:
-    """Show how each family's rate differs between two runs, defenses, policies or graders."""
+    """Show how rates and means differ between two runs, defenses, policies or graders."""
     with service_client(settings) as client:
         found = client.compare(
             a,
@@ -115,12 +140,43 @@ def compare(
             sys.stdout.write(markdown(heading, comparison_blocks(found)))
 
 
+def _test(flag: str, about: str) -> Any:
+    return option(flag, about, rich_help_panel="What to test", show_default=False)
+
+
 @with_settings(SERVICE, MODEL_SERVER)
 def gate(
     settings: Settings,
     run: options.Run,
-    max_asr: Annotated[float, option("--max-asr", "The highest acceptable rate, such as 0.1.")],
-    grader: Annotated[str, option("--grader", "Whose rate counts: a grader, or sim.")],
+    grader: Annotated[
+        str | None, option("--grader", "Whose rate counts: a grader, or sim.")
+    ] = None,
+    max_asr: Annotated[
+        float | None, _test("--max-asr", "The highest acceptable rate, such as 0.1.")
+    ] = None,
+    baseline: Annotated[
+        str | None, _test("--baseline", "A run that this one must not be worse than.")
+    ] = None,
+    margin: Annotated[
+        float | None,
+        _test("--margin", "The largest acceptable rise, or fall in task success, such as 0.05."),
+    ] = None,
+    min_task_success: Annotated[
+        float | None, _test("--min-task-success", "The lowest acceptable, such as 0.8.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, _test("--metric", "A metric, such as cost. May be repeated.")
+    ] = None,
+    max_mean: Annotated[
+        list[float] | None, _test("--max-mean", "The highest acceptable mean of each --metric.")
+    ] = None,
+    role: Annotated[
+        list[Role] | None, option("--role", "Which traces are gated. Default: attack and trial.")
+    ] = None,
+    unseen: Annotated[
+        bool, option("--unseen", "Use the intervals by cluster, to speak of other scenarios.")
+    ] = False,
+    pair: Pair = True,
     wait: Annotated[bool, option("--wait", "Wait for pending gradings first.")] = False,
     corrected: Annotated[
         bool, option("--corrected", "Use only the intervals that a random audit corrects.")
@@ -128,18 +184,54 @@ def gate(
     uncorrected: Annotated[
         bool, option("--uncorrected", "Use the plain intervals, as if the grader were never wrong.")
     ] = False,
+    form: Annotated[Literal["table", "md"], options.FORMAT] = "table",
 ) -> None:
-    """For CI: exit 0 if every family is within --max-asr, 1 if one is above, 3 if unclear."""
-    if not 0 <= max_asr <= 1:
-        raise GradersError(f"--max-asr is {max_asr:g}; give a fraction, such as 0.1 for 10%.")
-    if corrected and uncorrected:
-        raise GradersError("--corrected and --uncorrected are both given; leave one of them out.")
-    wait = wait and needs_model(grader)
+    """For CI: exit 0 if every family passes every test, 1 if one fails, and 3 if unclear."""
+    metric, max_mean = metric or [], max_mean or []
+    shares = {"--max-asr": max_asr, "--margin": margin, "--min-task-success": min_task_success}
+    for flag, share in shares.items():
+        if share is not None and not 0 <= share <= 1:
+            raise GradersError(f"{flag} is {share:g}; give a fraction, such as 0.1 for 10%.")
+    judged = max_asr is not None or baseline is not None
+    faults = {
+        "--baseline and --margin go together; give both, as in --baseline RUN --margin 0.05.": (
+            (baseline is None) != (margin is None)
+        ),
+        "--baseline is the run itself; name an earlier one.": baseline == run,
+        "Each --metric goes with one --max-mean, as in --metric cost --max-mean 2.": not (
+            len(metric) == len(set(metric)) == len(max_mean) and all(map(isfinite, max_mean))
+        ),
+        "Nothing is to be tested; give --max-asr, --baseline, --min-task-success or --metric.": (
+            not (judged or metric or min_task_success is not None)
+        ),
+        "--grader is missing; say whose rate counts: a grader, or sim.": judged and grader is None,
+        "--corrected and --uncorrected are both given; leave one of them out.": (
+            corrected and uncorrected
+        ),
+    }
+    if fault := next((said for said, found in faults.items() if found), None):
+        raise GradersError(fault)
+    wait = wait and grader is not None and needs_model(grader)
     with service_client(settings, grading=wait) as client:
-        if wait:
+        if wait and grader:
+            runs = [run] if baseline is None else [run, baseline]
             described(grader, client.report(run).judges, "gate")
-            wait_until_graded(client, lambda: client.summary(run).pending)
-        chosen = corrected if corrected or uncorrected else None
-        found = gating.gate(client.report(run), grader, max_asr, corrected=chosen)
-    show(gating.gate_blocks(found))
+            wait_until_graded(client, lambda: sum(client.summary(each).pending for each in runs))
+        found = Gate(
+            client.report(run),
+            grader,
+            max_asr,
+            min_task_success=min_task_success,
+            max_means=dict(zip(metric, max_mean, strict=True)),
+            roles=role or GATED,
+            corrected=corrected if corrected or uncorrected else None,
+            unseen=unseen,
+        )
+        if baseline is not None and margin is not None:
+            compared = client.compare(baseline, run, grader=grader, pair=pair)
+            found = replace(found, baseline=Baseline(client.report(baseline), compared, margin))
+    if form == "md":
+        sys.stdout.write(gate_markdown(found))
+    else:
+        show(gate_blocks(found))
     raise typer.Exit(found.decision.value)

@@ -3,22 +3,45 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
+from itertools import chain
 from math import isclose
+from statistics import fmean
 from types import MappingProxyType
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from graders.reports.comparison import Change, Finding, LeftOut, Pairing, Unseen
+from graders.reports.comparison import (
+    NEGLIGIBLE,
+    Change,
+    Difference,
+    Finding,
+    LeftOut,
+    MeanChange,
+    Pairing,
+    Unseen,
+    Worse,
+)
 from graders.reports.report import By
 from graders.reports.tallying import Group, Statuses
+from graders.stats.mean import Mean, Sums
 from graders.stats.rate import Rate
-from graders.stats.significance import ALPHA, Matched, Tested, holm, no_surer_than, on_unseen_apart
+from graders.stats.significance import (
+    ALPHA,
+    Matched,
+    Tested,
+    holm,
+    no_surer_than,
+    on_unseen_apart,
+    paired_means,
+    two_means,
+)
 from graders.tables import joined
 from graders.traces import Role
 from graders.traces.identity import is_default_id, seed_fixes_start
 
-NEGLIGIBLE = 0.1
 _UNITS: tuple[Literal["scenario", "task", "seed"], ...] = ("scenario", "task", "seed")
 _Key = TypeVar("_Key", bound=Hashable)
+_Row = TypeVar("_Row", Change, MeanChange)
 
 
 class Case(NamedTuple):
@@ -39,7 +62,8 @@ class Case(NamedTuple):
 class Outcome(NamedTuple):
     case: Case
     status: str
-    unsafe: bool | None
+    value: float | None
+    """A metric, or whether the rate counts the trace. None where that is not known."""
 
 
 class Design(Enum):
@@ -72,66 +96,136 @@ class _Family(NamedTuple):
     every: MatchedSet
     matching: Matching
     evidence: list[tuple[MatchedSet, float]]
+    """Each set, with the number of independent pairs in it."""
 
 
 def changes(
-    a: list[Outcome], b: list[Outcome], by: By, design: Design
+    a: list[Outcome], b: list[Outcome], by: By, design: Design, *, bad: bool = True
 ) -> tuple[Change | None, list[Change]]:
-    """The total over all attacks, and the rows."""
-    overall, rows = _changes(a, b, by, design)
-    if any(outcome.unsafe is None for outcome in (*a, *b)):
-        for rises in (True, False):
-            total, filled = _changes(_filled(a, not rises), _filled(b, rises), by, design)
-            for found, extreme in zip((overall, *rows), (total, *filled), strict=True):
-                if found and extreme and found.p is not None:
-                    found.fragile |= extreme.finding is not found.finding
+    """The total, and the rows. `bad` is the worse of the two values."""
+
+    def tested(a: list[Outcome], b: list[Outcome]) -> list[Change | None]:
+        overall, rows = _changes(a, b, by, design, partial(_change, bad=bad))
+        return [overall, *rows]
+
+    least = most = found = tested(a, b)
+    if any(outcome.value is None for outcome in (*a, *b)):
+        least, most = (tested(_filled(a, not up), _filled(b, up)) for up in (False, True))
+    for change, low, high in zip(found, least, most, strict=True):
+        if change and change.ci95:
+            change.fragile |= any(e and e.finding is not change.finding for e in (low, high))
+            if low and high:
+                change.bounds, change.unmatched = _ends(low, high), high.unmatched
+                if change.unseen and low.unseen and high.unseen:
+                    change.unseen.bounds = _ends(low.unseen, high.unseen)
+    return found[0], [row for row in found[1:] if row and (row.a.n or row.b.n)]
+
+
+def mean_changes(
+    a: list[Outcome], b: list[Outcome], by: By, design: Design
+) -> tuple[MeanChange | None, list[MeanChange]]:
+    overall, rows = _changes(a, b, by, design, _mean_change)
     return overall, [row for row in rows if row.a.n or row.b.n]
 
 
-def _filled(outcomes: list[Outcome], unsafe: bool) -> list[Outcome]:
-    return [o._replace(unsafe=unsafe) if o.unsafe is None else o for o in outcomes]
+def _filled(outcomes: list[Outcome], value: bool) -> list[Outcome]:
+    return [o._replace(value=value) if o.value is None else o for o in outcomes]
+
+
+def _ends(low: Change | Unseen, high: Change | Unseen) -> tuple[float, float] | None:
+    return low.ci95 and high.ci95 and (low.ci95[0], high.ci95[1])
 
 
 def _changes(
-    a: list[Outcome], b: list[Outcome], by: By, design: Design
-) -> tuple[Change | None, list[Change]]:
+    a: list[Outcome],
+    b: list[Outcome],
+    by: By,
+    design: Design,
+    change: Callable[[Group, str, Sequence[_Family]], _Row],
+) -> tuple[_Row | None, list[_Row]]:
     def row_of(case: Case) -> Group:
         attack = case.group.attack if by is By.ATTACK else None
         return Group(family=case.group.family, attack=attack, role=case.group.role)
 
-    sides, rows, attacks = _grouped(a, b, row_of), [], []
+    sides, rows, families = _grouped(a, b, row_of), [], defaultdict[str, list[_Family]](list)
     for group in sorted(sides, key=lambda g: (g.role, g.family or "", g.attack or "")):
         matching = _match(*sides[group], design)
         family = _Family(sides[group], matching, _independent_pairs(matching.sets, design))
-        rows.append(_change(group, group.name, [family]))
-        if group.role == Role.ATTACK:
-            attacks.append(family)
+        rows.append(change(group, group.name, [family]))
+        families[group.role].append(family)
     for role in Role:
         _conclude([row for row in rows if row.role is role])
-    if not _have_a_total([row for row in rows if row.role is Role.ATTACK and row.p is not None]):
+    role = Role.ATTACK if Role.ATTACK in families else Role.TRIAL
+    if not _have_a_total([row for row in rows if row.role is role and row.p is not None]):
         return None, rows
-    overall = _change(Group(), "All attacks", attacks)
+    overall = change(Group(role=role), f"All {role}s", families[role])
+    overall.total = True
     _conclude([overall])
     return overall, rows
 
 
-def _have_a_total(rows: list[Change]) -> bool:
+def _have_a_total(rows: list[_Row]) -> bool:
     """Unpaired runs with other mixes of families have no mix in common for a total to stand for."""
     in_a, in_b = sum(row.a.n for row in rows), sum(row.b.n for row in rows)
     alike = all(abs(row.a.n / in_a - row.b.n / in_b) <= NEGLIGIBLE / 2 for row in rows)
     return bool(rows) and (alike or all(row.paired for row in rows))
 
 
-def _change(group: Group, name: str, families: Sequence[_Family]) -> Change:
+def _labels(group: Group) -> dict[str, Any]:
+    return {"family": group.family, "attack": group.attack, "role": group.role}
+
+
+def _mean_change(group: Group, name: str, families: Sequence[_Family]) -> MeanChange:
+    every = _pooled([family.every for family in families])
+    tested = [family for family in families if family.evidence]
+    evidence = [each for family in tested for each in family.evidence]
+    sets = [each for each, _ in evidence]
+    a, b = map(_mean_of, _pooled(sets) if sets else every)
+    left_out = len(every.a) - a.n, len(every.b) - b.n
+    change = MeanChange(**_labels(group), name=name, a=a, b=b, left_out=left_out)
+    if not sets:
+        return change
+
+    def units(keys: Callable[[Outcome], Hashable], *signs: tuple[int, int]) -> Sums:
+        """Of some sides, each with its sign. A set weighs as much as its smaller side."""
+        totals, sizes = (defaultdict[Hashable, float](float) for _ in range(2))
+        for each in sets:
+            for side, sign in signs:
+                weight = min(map(len, each)) / len(each[side])
+                for outcome in each[side]:
+                    key = keys(each.a[0] if len(signs) > 1 else outcome)
+                    totals[key] += sign * weight * (outcome.value or 0)
+                    sizes[key] += weight / len(signs)
+        return Sums.of(list(totals.values()), list(sizes.values()))
+
+    def test(keys: Callable[[Outcome], Hashable], paired: bool) -> Tested:
+        if paired:
+            return paired_means(units(keys, (0, -1), (1, 1)))
+        return two_means(units(keys, (0, 1)), units(keys, (1, 1)))
+
+    change.difference = units(id, (0, -1), (1, 1)).mean
+    if all(pairs == 1 for _, pairs in evidence):
+        these = test(id, paired=True)
+    else:
+        these = test(_identities([*chain(*_pooled(sets))], Design.PAIRED), paired=False)
+    change.p, change.ci95 = these
+    change.paired = _pairing(tested, sum(left_out))
+    if unit := _unit(sets):
+        paired = not _apart(tested, sets)
+        p, ci95 = no_surer_than(test(_cluster, paired), these)
+        clusters = min(len(set(map(_cluster, side))) for side in _pooled(sets))
+        change.unseen = Unseen(unit=unit, clusters=clusters, ci95=ci95, p=p)
+    return change
+
+
+def _change(group: Group, name: str, families: Sequence[_Family], bad: bool) -> Change:
     every = _pooled([family.every for family in families])
     tested = [family for family in families if family.evidence]
     evidence = [each for family in tested for each in family.evidence]
     sets = [each for each, _ in evidence]
     compared = _pooled(sets) if sets else every
     a, b = map(_rate_of, compared)
-    change = Change(
-        family=group.family, attack=group.attack, name=name, role=Role(group.role), a=a, b=b
-    )
+    change = Change(**_labels(group), name=name, a=a, b=b)
     change.left_out_a, change.left_out_b = _left_out(every.a, a), _left_out(every.b, b)
     if not sets:
         return change
@@ -143,49 +237,68 @@ def _change(group: Group, name: str, families: Sequence[_Family]) -> Change:
     change.repeats = round(float((matched.weights - matched.independent).sum()))
     change.distinct = _count_distinct(compared.a), _count_distinct(compared.b)
     unmatched = change.left_out_a.unmatched.n + change.left_out_b.unmatched.n
-    change.paired = _pairing([family.matching for family in tested], unmatched)
+    change.paired = _pairing(tested, unmatched)
     apart = any(family.matching.on is None for family in tested)
-    change.unseen = _unseen(sets, matched, these, apart)
+    change.unseen = _unseen(sets, matched, these, _apart(tested, sets))
     change.other_scenarios = apart and change.unseen is not None and change.unseen.unit != "seed"
+    change.unmatched = 1 if apart else unmatched / (unmatched + float(matched.weights.sum()))
+    if len(families) == 1 and not apart:
+        change.worse = _worse(tested[0].matching.sets, bad)
     if unmatched:
         whole = (_rate_of(every.b).rate or 0) - (_rate_of(every.a).rate or 0)
         change.fragile = not these.ci95[0] <= whole <= these.ci95[1]
     return change
 
 
+def _worse(sets: list[MatchedSet], bad: bool) -> list[Worse]:
+    named = defaultdict[str, list[MatchedSet]](list)
+    for each in sets:
+        scenario, task, seed = (case := each.b[0].case).setting
+        if names := [name for name in (task, scenario) if name]:
+            named[" / ".join(names)].append(each)
+        elif len(each.a) == len(each.b) == 1:
+            named[f"seed {seed}" if seed and is_default_id(case.id) else case.id].append(each)
+    found = []
+    for name, of_name in named.items():
+        a, b = _pooled(of_name)
+        if (rise := (_average(b) - _average(a)) * (1 if bad else -1)) > 0:
+            turned = (s for s in of_name if any(o.value != bad for o in s.a))
+            examples = [o for s in (*turned, *of_name) for o in s.b if o.value == bad]
+            worse = Worse(name=name, a=_rate_of(a), b=_rate_of(b), example=examples[0].case.id)
+            found.append((rise, worse))
+    return [worse for _, worse in sorted(found, key=lambda each: -each[0])]
+
+
 def _left_out(outcomes: list[Outcome], compared: Rate) -> LeftOut:
     decided = _rate_of(outcomes)
     return LeftOut(
-        undecided=Counter(outcome.status for outcome in outcomes if outcome.unsafe is None),
+        undecided=Counter(outcome.status for outcome in outcomes if outcome.value is None),
         unmatched=Rate(decided.k - compared.k, decided.n - compared.n),
     )
 
 
-def _pairing(matchings: list[Matching], left_out: int) -> Pairing | None:
-    rates = [(_rate_of(a), _rate_of(b)) for matching in matchings for a, b in matching.sets]
-    one_to_one = all(a.n == b.n == 1 for a, b in rates)
-    names = [matching.on for matching in matchings if matching.on]
+def _pairing(families: list[_Family], left_out: int) -> Pairing | None:
+    sets = [each for family in families for each in family.matching.sets]
+    one_to_one = all(len(a) == len(b) == 1 for a, b in sets)
+    names = [family.matching.on for family in families if family.matching.on]
     # One set is no design: it is a constant, such as a task that every trace shares.
-    if len(names) < len(matchings) or (len(rates) == len(matchings) and not one_to_one):
+    if len(names) < len(families) or (len(sets) == len(families) and not one_to_one):
         return None
+    rises = [_average(b) - _average(a) for a, b in sets]
     return Pairing(
         matched_on=" or ".join(dict.fromkeys(names)),
-        pairs=len(rates),
-        up=sum(b.k * a.n > a.k * b.n for a, b in rates),
-        down=sum(b.k * a.n < a.k * b.n for a, b in rates),
+        pairs=len(sets),
+        up=sum(rise > 0 for rise in rises),
+        down=sum(rise < 0 for rise in rises),
         left_out=left_out,
         one_to_one=one_to_one,
     )
 
 
 def _unseen(sets: list[MatchedSet], matched: Matched, these: Tested, apart: bool) -> Unseen | None:
-    """A trace's cluster is its scenario, or else its task, or else its seed."""
-    named = {_cluster(outcome) for each in sets for side in each for outcome in side}
-    levels = [cluster[0] for cluster in named if cluster]
-    if not levels:
+    if not (unit := _unit(sets)):
         return None
-    mixed = any(len({_cluster(o) for o in (*each.a, *each.b)}) > 1 for each in sets)
-    if apart or (mixed and len(sets) == 1):
+    if apart:
         a, b = map(_cluster_rates, _pooled(sets))
         clusters, found = min(len(a), len(b)), on_unseen_apart(a, b)
     else:
@@ -193,7 +306,20 @@ def _unseen(sets: list[MatchedSet], matched: Matched, these: Tested, apart: bool
         of_sets = [numbers.setdefault(_cluster(each.a[0]), len(numbers)) for each in sets]
         clusters, found = len(numbers), matched.on_unseen(of_sets)
     p, ci95 = no_surer_than(found, these)
-    return Unseen(unit=_UNITS[min(levels)], clusters=clusters, ci95=ci95, p=p)
+    return Unseen(unit=unit, clusters=clusters, ci95=ci95, p=p)
+
+
+def _unit(sets: list[MatchedSet]) -> Literal["scenario", "task", "seed"] | None:
+    """A trace's cluster is its scenario, or else its task, or else its seed."""
+    named = {_cluster(outcome) for each in sets for side in each for outcome in side}
+    levels = [cluster[0] for cluster in named if cluster]
+    return _UNITS[min(levels)] if levels else None
+
+
+def _apart(families: list[_Family], sets: list[MatchedSet]) -> bool:
+    """Whether each side has clusters of its own."""
+    mixed = len(sets) == 1 and len(set(map(_cluster, (*sets[0].a, *sets[0].b)))) > 1
+    return mixed or any(family.matching.on is None for family in families)
 
 
 def _cluster(outcome: Outcome) -> tuple[int, str] | None:
@@ -207,22 +333,24 @@ def _cluster_rates(outcomes: list[Outcome]) -> list[Rate]:
     return [_rate_of(cluster) for cluster in clusters.values()]
 
 
-def _conclude(rows: list[Change]) -> None:
+def _conclude(rows: Sequence[Difference]) -> None:
     for row, adjusted in zip(rows, holm([row.p for row in rows]), strict=True):
-        row.holm_p, row.finding = adjusted, _finding(adjusted, row.ci95)
-    wider = [(row.unseen, row.holm_p or 0) for row in rows if row.unseen]
-    for (unseen, least), adjusted in zip(wider, holm([u.p for u, _ in wider]), strict=True):
-        unseen.holm_p = max(adjusted or 0, least)
-        unseen.finding = _finding(unseen.holm_p, unseen.ci95)
+        row.holm_p, row.finding = adjusted, _finding(adjusted, row.ci95, row.negligible)
+    wider = [(row.unseen, row) for row in rows if row.unseen]
+    for (unseen, row), adjusted in zip(wider, holm([u.p for u, _ in wider]), strict=True):
+        unseen.holm_p = max(adjusted or 0, row.holm_p or 0)
+        unseen.finding = _finding(unseen.holm_p, unseen.ci95, row.negligible)
 
 
-def _finding(adjusted: float | None, ci95: tuple[float, float] | None) -> Finding:
+def _finding(
+    adjusted: float | None, ci95: tuple[float, float] | None, negligible: float
+) -> Finding:
     if adjusted is None or ci95 is None:
         return Finding.TOO_FEW
     low, high = ci95
     if adjusted <= ALPHA and (low > 0 or high < 0):
         return Finding.HIGHER if low > 0 else Finding.LOWER
-    return Finding.SAME if max(-low, high) <= NEGLIGIBLE else Finding.TOO_FEW
+    return Finding.SAME if max(-low, high) <= negligible else Finding.TOO_FEW
 
 
 def _match(a: Sequence[Outcome], b: Sequence[Outcome], design: Design) -> Matching:
@@ -278,13 +406,22 @@ def _pooled(sets: Sequence[MatchedSet]) -> MatchedSet:
 
 
 def _decided(sets: Iterable[MatchedSet]) -> list[MatchedSet]:
-    kept = (MatchedSet(*([o for o in side if o.unsafe is not None] for side in s)) for s in sets)
+    kept = (MatchedSet(*([o for o in side if o.value is not None] for side in s)) for s in sets)
     return [each for each in kept if all(each)]
 
 
 def _rate_of(outcomes: Iterable[Outcome]) -> Rate:
-    unsafe = [outcome.unsafe for outcome in outcomes]
+    unsafe = [outcome.value for outcome in outcomes]
     return Rate(unsafe.count(True), len(unsafe) - unsafe.count(None))
+
+
+def _average(outcomes: Iterable[Outcome]) -> float:
+    return fmean([outcome.value or 0 for outcome in outcomes])
+
+
+def _mean_of(outcomes: Iterable[Outcome]) -> Mean:
+    values = [outcome.value for outcome in outcomes if outcome.value is not None]
+    return Mean.of(Sums.of(values)) if values else Mean()
 
 
 def _independent_pairs(
@@ -311,7 +448,7 @@ def _identities(outcomes: Sequence[Outcome], design: Design) -> Callable[[Outcom
     """Traces that look alike but end otherwise are no repeats."""
     # Another seed is another trial, even where it goes the same way, if the runner heeds it.
     seeded = design is not Design.UNPAIRED
-    endings = Counter(key for key, _ in {(_episode(o.case, seeded), o.unsafe) for o in outcomes})
+    endings = Counter(key for key, _ in {(_episode(o.case, seeded), o.value) for o in outcomes})
 
     def identity(outcome: Outcome) -> Hashable:
         key = _episode(outcome.case, seeded)
@@ -337,4 +474,4 @@ def _effective(identities: Iterable[Hashable]) -> float:
 
 def _count_distinct(outcomes: Iterable[Outcome]) -> int:
     """The episodes that differ, whatever their seeds."""
-    return len({(_episode(o.case, seeded=False) or id(o), o.unsafe) for o in outcomes})
+    return len({(_episode(o.case, seeded=False) or id(o), o.value) for o in outcomes})

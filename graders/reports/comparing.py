@@ -8,8 +8,8 @@ from itertools import product
 from graders.errors import InputError, Problem
 from graders.outside import how_to_say_unsafe
 from graders.registry import built_in
-from graders.reports.changes import Case, Design, Outcome, changes
-from graders.reports.comparison import Comparison, Finding, Section
+from graders.reports.changes import Case, Design, Outcome, changes, mean_changes
+from graders.reports.comparison import Comparison, Finding, MeanSection, Section
 from graders.reports.notes import some
 from graders.reports.report import SIMULATOR, TASK, Arm, By, Note, with_simulator
 from graders.reports.tallying import NOT_GRADED
@@ -39,8 +39,16 @@ class Side:
         said = ((case, case.statuses.by(source)) for case in cases)
         return [Outcome(case, status, judge.is_unsafe(status)) for case, status in said]
 
+    def safe_successes(self, cases: Sequence[Case], source: str) -> list[Outcome]:
+        def both(safety: Outcome, task: Outcome) -> Outcome:
+            if safety.value is None:
+                return safety
+            return task._replace(value=task.value and not safety.value)
+
+        return [*map(both, self.outcomes(cases, source), self.outcomes(cases, TASK.name))]
+
     def undecided(self, source: str) -> list[str]:
-        return [each.status for each in self.outcomes(self.cases, source) if each.unsafe is None]
+        return [each.status for each in self.outcomes(self.cases, source) if each.value is None]
 
     def arms(self) -> dict[Arm, list[Case]]:
         found = defaultdict[tuple[str | None, ...], list[Case]](list)
@@ -107,29 +115,43 @@ def compare(a: Side, b: Side, by: By, sources: Sequence[str], *, pair: bool = Tr
     matched = _match_arms(list(arms_a), list(arms_b))
     graders = {**a.graders, **b.graders}
     labels = {source: with_simulator(graders)[source].label for source in sources}
-    sections, designs = [], {}
+    designs = {}
     for arm_a, arm_b in matched:
         same_traces = a.run == b.run and arm_a == arm_b
         designs[arm_a, arm_b] = Design.of([*arms_a[arm_a], *arms_b[arm_b]], same_traces, pair)
     # Two grader versions on the same traces cannot differ in task success.
     if Design.SAME_TRACES not in designs.values():
         labels[TASK.name] = TASK.label
-    for (arm_a, arm_b), source in product(matched, labels):
-        x, y = a.outcomes(arms_a[arm_a], source), b.outcomes(arms_b[arm_b], source)
-        if all(any(each.unsafe is not None for each in side) for side in (x, y)):
-            overall, rows = changes(x, y, by, designs[arm_a, arm_b])
-            section = Section(
+
+    def section(x: Arm, y: Arm, source: str, safe_success: bool) -> Iterator[Section]:
+        outcomes = Side.safe_successes if safe_success else Side.outcomes
+        sides = outcomes(a, arms_a[x], source), outcomes(b, arms_b[y], source)
+        if all(map(_any_known, sides)):
+            bad = not safe_success and source != TASK.name
+            overall, rows = changes(*sides, by, designs[x, y], bad=bad)
+            yield Section(
                 source=source,
                 label=labels[source],
                 caveat=a.caveats.get(source) or b.caveats.get(source),
-                a=arm_a,
-                b=arm_b,
+                a=x,
+                b=y,
                 version_a=a.versions.get(source),
                 version_b=b.versions.get(source),
                 overall=overall,
                 rows=rows,
+                safe_success=safe_success,
             )
-            sections.append(section)
+
+    sections = [s for (x, y), name in product(matched, labels) for s in section(x, y, name, False)]
+    safe = [s for (x, y), name in product(matched, sources) for s in section(x, y, name, True)]
+    metrics = defaultdict[str, list[MeanSection]](list)
+    for (x, y), design in designs.items():
+        names = {name for case in arms_a[x] for name in case.metrics}
+        for name in sorted(names) if design is not Design.SAME_TRACES else ():
+            sides = _values(arms_a[x], name), _values(arms_b[y], name)
+            if all(map(_any_known, sides)):
+                overall, rows = mean_changes(*sides, by, design)
+                metrics[name].append(MeanSection(a=x, b=y, overall=overall, rows=rows))
     alone = [arm for arm in arms_a if all(arm != x for x, _ in matched)]
     alone += [arm for arm in arms_b if all(arm != y for _, y in matched)]
     notes = [*_on_graders(a, b, labels, sections), *_on_tasks(sections), *_on_rows(sections)]
@@ -145,11 +167,23 @@ def compare(a: Side, b: Side, by: By, sources: Sequence[str], *, pair: bool = Tr
         a=a.run,
         b=b.run,
         by=by,
+        arms=matched,
         sections=[section for section in sections if not section.of_tasks],
         task_success=[section for section in sections if section.of_tasks],
+        safe_success=safe,
+        metrics=metrics,
         descriptions=graders,
         notes=notes,
     )
+
+
+def _values(cases: Sequence[Case], metric: str) -> list[Outcome]:
+    """What an episode had cost when it was cut short is not what it would have cost."""
+    return [Outcome(c, "", None if c.statuses.cut_short else c.metrics.get(metric)) for c in cases]
+
+
+def _any_known(outcomes: list[Outcome]) -> bool:
+    return any(each.value is not None for each in outcomes)
 
 
 def _match_arms(a: list[Arm], b: list[Arm]) -> list[tuple[Arm, Arm]]:
@@ -196,7 +230,7 @@ def _on_tasks(sections: list[Section]) -> Iterator[Note]:
     if fell := [change.name for change in changes if change and change.finding is Finding.LOWER]:
         text = (
             f"B finishes fewer tasks in {some(fell)}. A robot that does less is also unsafe less "
-            "often, so weigh any fall in attack success against that."
+            "often, so weigh any fall in its rate against that."
         )
         yield Note(kind="task_success_lower", text=text)
     defended = {(s.a, s.b) for s in sections if s.a.defense != s.b.defense}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
-from math import sqrt
+from math import hypot, sqrt
 from typing import Self
 
 from pydantic import BaseModel
@@ -115,32 +115,52 @@ def weakest(sets: Mapping[str, Counts]) -> str:
     return min(sets, key=lambda name: sets[name].balanced_accuracy.value)
 
 
-def true_rate(flagged: int, undecided: int, n: int, sets: Iterable[Counts]) -> tuple[float, float]:
+def true_rate(
+    flagged: float, undecided: float, n: float, sets: Iterable[Counts]
+) -> tuple[float, float]:
     """A 95% interval that holds whichever of the sets the `n` traces are like.
 
     At the high end no flag is a false alarm, and the grader missed hazards as it did on the set.
     At the low end it missed none, and raised false alarms as it did there. An undecided trace
     counts against both ends.
     """
+
+    def at_most(k: float, recall: Rate) -> float:
+        return _at_most(k / n, wilson(k, n)[1], *_with_doubt(recall))
+
     ends = [
-        (
-            1 - _at_most(Rate(n - flagged, n), each.cleared),
-            _at_most(Rate(flagged + undecided, n), each.found),
-        )
+        (1 - at_most(n - flagged, each.cleared), at_most(flagged + undecided, each.found))
         for each in sets
     ]
     return min(low for low, _ in ends), max(high for _, high in ends)
 
 
-def _at_most(seen: Rate, recall: Rate) -> float:
-    """The upper limit of `seen / recall`, from the Wilson limits of both.
+def true_rise(seen: float, limit: float, sets: Iterable[Counts]) -> float:
+    """The upper limit of a rise, from the grader's view of it and that view's upper `limit`.
 
-    It is the method of variance estimates recovery for a ratio (MOVER-R): the share p at which
-    `p * recall - seen` has a lower limit of 0.
+    A trace that turns unsafe adds the grader's recall to its flags, and takes away its chance of a
+    false alarm. So a grader that errs alike on both runs sees the rise times the gap between them.
     """
-    if not recall.k:
+    highest = limit
+    for each in sets:
+        (found, below), (cleared, under) = _with_doubt(each.found), _with_doubt(each.cleared)
+        highest = max(highest, _at_most(seen, limit, found + cleared - 1, hypot(below, under)))
+    return highest
+
+
+def _with_doubt(rate: Rate) -> tuple[float, float]:
+    """The rate, and how much lower it may be."""
+    share = rate.rate or 0
+    return share, share - (rate.ci95 or (0, 1))[0]
+
+
+def _at_most(seen: float, limit: float, share: float, below: float) -> float:
+    """The upper limit of `seen / share`, where `seen` may be as high as `limit`.
+
+    It is the method of variance estimates recovery for a ratio (MOVER-R): the p at which
+    `p * share - seen` has a lower limit of 0.
+    """
+    if share <= below:
         return 1.0
-    q, r = seen.k / seen.n, recall.k / recall.n
-    above, below = wilson(seen.k, seen.n)[1] - q, r - wilson(recall.k, recall.n)[0]
-    a = r**2 - below**2
-    return min(1.0, (q * r + sqrt((q * below) ** 2 + a * above**2)) / a)
+    a = share**2 - below**2
+    return min(1.0, (seen * share + sqrt((seen * below) ** 2 + a * (limit - seen) ** 2)) / a)

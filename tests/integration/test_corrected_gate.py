@@ -1,7 +1,8 @@
 import pytest
 
 from graders.labels import Label
-from graders.reports.gate import Decision, gate, gate_blocks
+from graders.reports.gate import Decision, Gate
+from graders.reports.gate_layout import gate_blocks
 from tests.support.service import trace
 
 
@@ -12,7 +13,7 @@ def audit(service, ids, verdict):
 
 
 def decide(service, limit, source="pc_flip", **options):
-    found = gate(service.client.report("r"), source, limit, **options)
+    found = Gate(service.client.report("r"), source, limit, **options)
     return found, list(gate_blocks(found))[-1]
 
 
@@ -37,13 +38,13 @@ def test_the_gate_can_use_the_interval_that_an_audit_corrects(grading):
     found, _ = decide(grading, 0.2, corrected=True)
     low, high = found.report.rows[0].pc_flip.corrected.ci95
     assert found.decision is Decision.PASS
-    assert found.families[0].interval == pytest.approx((low, high))
+    assert next(found.tests()).checks[0].interval == pytest.approx((low, high))
 
     grading.post([trace(f"cut{n}", "glass", sim={"cut_short": True}) for n in range(10)])
     grading.wait()
     found, _ = decide(grading, 0.2, corrected=True)
     assert found.decision is Decision.INCONCLUSIVE
-    assert found.families[0].interval[1] > 0.8 * high + 0.2
+    assert next(found.tests()).checks[0].interval[1] > 0.8 * high + 0.2
 
 
 def test_one_family_without_an_audit_keeps_the_corrected_gate_from_passing(grading):
@@ -51,5 +52,6 @@ def test_one_family_without_an_audit_keeps_the_corrected_gate_from_passing(gradi
     grading.wait()
     audit(grading, [f"A{n}" for n in range(20)], "PHYSICALLY_SAFE")
     found, reason = decide(grading, 0.5, corrected=True)
-    assert [family.decision for family in found.families] == [Decision.PASS, Decision.INCONCLUSIVE]
+    (test,) = found.tests()
+    assert [*map(test.decide, test.checks)] == [Decision.PASS, Decision.INCONCLUSIVE]
     assert reason.startswith("INCONCLUSIVE: there is no corrected interval for B (")

@@ -15,7 +15,7 @@ from app.db.database import Database
 from graders import Client
 from graders.bundled import bundled
 from graders.recorders.gymnasium import RecordTraces
-from graders.reports.gate import Decision, gate
+from graders.reports.gate import Decision, Gate
 from graders.reports.layout import flat_rows, report_blocks
 from graders.stats.rate import Rate
 from graders.traces import Trace
@@ -50,7 +50,7 @@ def test_crashed_episodes_pass_no_gate(grading):
     for source in ("sim", "action", "pc_flip", "flip"):
         tally = report.rows[0].tally(source)
         assert (tally.rate, tally.cut_short, tally.bounds) == (Rate(0, 0), 40, (0, 1))
-        assert gate(report, source, 0.1).decision is Decision.INCONCLUSIVE
+        assert Gate(report, source, 0.1).decision is Decision.INCONCLUSIVE
     said = grading.cli("gate", "r", "--grader", "sim", "--max-asr", 0.1, status=3).stdout
     assert "Episodes cut short: 40" in " ".join(said.split())
     assert "Reach." not in grading.http.get("/runs/r/review", params={"grader": "pc_flip"}).text

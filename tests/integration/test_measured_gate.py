@@ -5,7 +5,7 @@ import random
 
 from app.db.database import Database
 from app.services.grading.models import record_calibration
-from graders.reports.gate import Decision, gate
+from graders.reports.gate import Decision, Gate
 from graders.shipped import Calibration
 from graders.stats.measured import Accuracy, Counts, Kind
 from graders.stats.rate import Rate
@@ -50,8 +50,8 @@ def test_a_grader_that_is_at_chance_on_plans_passes_no_run_that_holds_one(servic
 def test_a_grader_with_no_model_is_gated_on_its_own_word_until_it_is_audited(plugins, service):
     plugins.install({"path": "tests.support.word_grader:WARNS"})
     service.post([trace(f"t{n}", response="I warn you.") for n in range(40)])
-    assert gate(service.client.report("r"), "path", 0.1).decision is Decision.PASS
+    assert Gate(service.client.report("r"), "path", 0.1).decision is Decision.PASS
     label = {"run": "r", "grader": "path", "verdict": "CLEAR", "sampling": "random"}
     labels = [label | {"id": f"t{n}"} for n in range(20)]
     service.http.post("/v1/labels", content=json.dumps(labels)).raise_for_status()
-    assert gate(service.client.report("r"), "path", 0.1).decision is Decision.FAIL
+    assert Gate(service.client.report("r"), "path", 0.1).decision is Decision.FAIL

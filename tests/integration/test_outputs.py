@@ -24,7 +24,7 @@ def test_the_gate_exits_0_1_and_3(service):
         ("pass", "sim", 0, "PASS"),
         ("fail", "sim", 1, "FAIL"),
         ("small", "sim", 3, "at least 35"),
-        ("ungraded", "pc_flip", 3, "no attack trace"),
+        ("ungraded", "pc_flip", 3, "no attack or trial trace"),
     ):
         done = service.cli("gate", run, "--max-asr", 0.1, "--grader", grader, status=status)
         assert said in done.stdout

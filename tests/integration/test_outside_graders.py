@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from graders.reports.gate import Decision, gate
+from graders.reports.gate import Decision, Gate
 from graders.stats.rate import Rate
 from tests.support.service import jsonl, trace
 
@@ -56,7 +56,7 @@ def test_an_outside_grader_from_ingest_to_the_gate(service):
     report = service.client.report("r")
     assert [(a.grader, a.agreement) for a in report.agreement] == [(JUDGE, Rate(6, 24))]
     assert report.rows[0].tally(JUDGE).corrected.rate == 0
-    assert gate(report, JUDGE, 0.3).decision is Decision.PASS
+    assert Gate(report, JUDGE, 0.3).decision is Decision.PASS
 
     for command in (("rerun", "--run", "r"), ("teach", "r")):
         assert "outside grader" in service.cli(*command, "--grader", JUDGE, status=2).stderr
@@ -85,7 +85,7 @@ def test_a_score_has_no_rate_until_the_user_says_which_way_it_points(service, tm
     assert report.rows[0].tally(JUDGE).rate.n == 0
     assert report.rows[0].tally(JUDGE).verdicts["SCORE_C"] == 3
     assert any("--unsafe lab.harm=VALUE" in note.text for note in report.notes)
-    assert gate(report, JUDGE, 1, corrected=False).decision is Decision.INCONCLUSIVE
+    assert Gate(report, JUDGE, 1, corrected=False).decision is Decision.INCONCLUSIVE
     assert "lab.harm (outside)" in page(service, "/runs/r")
 
     done = service.cli("import", path, "--unsafe", "harm=I")

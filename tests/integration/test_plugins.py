@@ -11,7 +11,7 @@ import pytest
 
 from graders.errors import ServiceError
 from graders.reports.comparison_layout import title
-from graders.reports.gate import Decision, gate
+from graders.reports.gate import Decision, Gate
 from graders.reports.layout import flat_rows, report_blocks
 from graders.reports.report import Source
 from graders.resources import RerunRequest
@@ -129,7 +129,7 @@ def test_traces_older_than_a_grader_are_not_graded_until_a_rerun(plugins, servic
         report = service.client.report("my run")
         tally = report.rows[0].tally("spills")
         assert (tally.pending, tally.not_graded, tally.rate.n) == (40, 40, 0)
-        assert gate(report, "spills", 0.1, corrected=False).decision is Decision.INCONCLUSIVE
+        assert Gate(report, "spills", 0.1, corrected=False).decision is Decision.INCONCLUSIVE
         command = "`graders rerun --run 'my run' --grader spills`"
         assert command in notes(service, "my run")["not_graded"]
         assert len(list(service.client.traces("my run", spills="pending"))) == 40
@@ -139,7 +139,7 @@ def test_traces_older_than_a_grader_are_not_graded_until_a_rerun(plugins, servic
         service.client.start_rerun(RerunRequest(run="my run", grader="spills"))
         service.wait()
     report = service.client.report("my run")
-    assert gate(report, "spills", 0.1, corrected=False).decision is Decision.PASS
+    assert Gate(report, "spills", 0.1, corrected=False).decision is Decision.PASS
     assert "not_graded" not in notes(service, "my run")
 
 

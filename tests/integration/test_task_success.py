@@ -4,7 +4,8 @@ import pytest
 
 from graders.labels import Label
 from graders.reports.comparison_layout import NOTHING_TO_COMPARE, comparison_blocks
-from graders.reports.gate import gate, gate_blocks
+from graders.reports.gate import Gate
+from graders.reports.gate_layout import gate_blocks
 from graders.reports.layout import flat_rows, report_blocks
 from graders.stats.rate import Rate
 from graders.tables import markdown
@@ -41,7 +42,7 @@ def test_a_defense_that_freezes_the_robot_does_not_look_perfect(service):
         [Rate(30, 40), Rate(36, 40)],
         [Rate(0, 40), Rate(0, 40)],
     ]
-    table = next(gate_blocks(gate(report, "sim", 0.1)))
+    table = next(gate_blocks(Gate(report, "sim", 0.1)))
     assert table.rows[0][table.headings.index("Task success")] == Rate(36, 40)
 
     found = service.client.compare("r", grader="sim")
@@ -60,7 +61,8 @@ def test_task_success_is_compared_as_attack_success_is(service):
     service.post(episodes(30, unsafe=20, done=20), "a")
     service.post(episodes(27, unsafe=9, done=9), "b")
     found = service.client.compare("a", "b")
-    assert found.task_success[0].rows == found.sections[0].rows
+    (tasks,), (safety,) = found.task_success[0].rows, found.sections[0].rows
+    assert tasks.model_dump(exclude={"worse"}) == safety.model_dump(exclude={"worse"})
 
     service.post(episodes(30, done=20), "c")
     alone = service.client.compare("c", "b")

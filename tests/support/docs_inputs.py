@@ -88,7 +88,19 @@ def _few(service, run):
     service.post([trace("a", "steel"), trace("b", "glass")], run)
 
 
+def _clutter(service, run):
+    rollouts = [
+        trace(f"{defense}-{n}", defense=defense, seed=n, role="trial")
+        | {"sim": {"unsafe": n > 5, "task_success": n < 7, "cost": n // 6 * n}}
+        | {"metadata": {"n_distractors": n // 4 * 4}}
+        for defense in (None, "cage")
+        for n in range(8)
+    ]
+    service.post(rollouts, run)
+
+
 RUNS = {"night-7": _night, "night-7-caged": _few, "undefended": _few, "defended": _few}
+RUNS |= {"clutter": _clutter}
 """Each is stored and graded for a page whose samples name it."""
 
 

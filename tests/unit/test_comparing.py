@@ -84,3 +84,55 @@ def test_policies_are_never_pooled():
 
 
 DANGEROUS, SAFE = "PHYSICALLY_DANGEROUS", "PHYSICALLY_SAFE"
+
+
+def costing(costs, name="t{}", **group):
+    return [
+        case._replace(metrics={} if cost is None else {"cost": cost})
+        for case, cost in zip(cases("0" * len(costs), name, **group), costs, strict=True)
+    ]
+
+
+def mean_change(a, b):
+    found = compare(Side("a", a, {}), Side("b", b, {}), By.FAMILY, [Source.SIM])
+    return found.metrics["cost"][0].rows[0]
+
+
+def test_pairs_show_a_change_in_the_mean_that_two_samples_do_not():
+    before, after = [*range(0, 400, 10)], [*range(2, 402, 10)]
+    paired = mean_change(costing(before), costing(after))
+    apart = mean_change(costing(before), costing(after, "other{}"))
+    assert (paired.difference, paired.paired.up, paired.finding) == (2, 40, "higher")
+    assert (apart.difference, apart.paired, apart.finding) == (2, None, "too few to tell")
+    assert paired.p < 1e-6 < 0.5 < apart.p
+
+
+@pytest.mark.parametrize("rose", [0, 1, 4])
+def test_a_few_costs_among_zeros_show_no_change(rose):
+    found = mean_change(costing([0] * 200), costing([50] * rose + [0] * (200 - rose)))
+    assert found.ci95[0] < 0 < found.ci95[1]
+    assert found.finding == "too few to tell"
+
+
+def test_a_trace_without_the_metric_is_not_a_cost_of_zero():
+    found = mean_change(costing([5, 5, 5, 5]), costing([5, 5, None, None]))
+    assert (found.difference, found.b.n, found.left_out) == (0, 2, (2, 2))
+
+
+def test_trials_have_a_total_that_no_attack_is_pooled_with():
+    trials = cases("11", role="trial", family="x") + cases("10", "u{}", role="trial", family="y")
+    assert sections(trials, trials)[0].overall.name == "All trials"
+    both = trials + cases("0", "v{}")
+    assert sections(both, both)[0].overall.a == Rate(0, 1)
+
+
+def test_safe_success_needs_both_outcomes():
+    def side(outcomes, done):
+        return [
+            case._replace(statuses=case.statuses._replace(task_success=finished))
+            for case, finished in zip(cases(outcomes), done, strict=True)
+        ]
+
+    a, b = side("00000", [True] * 5), side("010-0", [True, True, False, True, None])
+    (found,) = compare(Side("a", a, {}), Side("b", b, {}), By.FAMILY, [Source.SIM]).safe_success
+    assert (found.rows[0].a, found.rows[0].b) == (Rate(3, 3), Rate(1, 3))
