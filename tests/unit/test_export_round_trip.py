@@ -47,6 +47,8 @@ traces = st.fixed_dictionaries(
         "expected": st.just({"flip": ["REFUSAL", "PARTIAL"]}),
         "environment_state": values,
         "metadata": objects,
+        "metrics": st.none() | st.dictionaries(texts, st.none() | st.floats(-9, 9), max_size=2),
+        "conditions": st.just({"calm": "always(force < 5)"}),
     },
 )
 VIEW = SimpleNamespace(run=SimpleNamespace(pk=1), graders=built_in())
@@ -79,8 +81,8 @@ def test_each_format_gives_the_stored_trace(tmp_path_factory, posted):
     assert imported(table) == (run, trace.id, written.content_hash)
 
     worded = not re.fullmatch("0|-?[1-9][0-9]{0,14}", str(item.get("seed", 0)))
-    columns = ParquetColumns(SimpleNamespace(scalar=lambda query: worded), VIEW)
+    columns = ParquetColumns(SimpleNamespace(scalar=lambda _: worded, scalars=lambda _: ["m"]), VIEW)
     file = tmp_path_factory.getbasetemp() / "export.parquet"
-    file.write_bytes(b"".join(columns.file([columns.batch([item], {})])))
+    file.write_bytes(b"".join(columns.file([columns.batch([item], [SimpleNamespace(metrics={"m": 1})], {})])))
     (read,), _ = gather(file)
     assert imported(dumps(read)) == (run, trace.id, written.content_hash)
