@@ -45,7 +45,7 @@ def trace_index(trace: Trace) -> TraceIndex:
         parts += (said for turn in trace.turns for key, said in turn.items() if key != "role")
     if trace.steps:
         parts += (step.get("action") for step in trace.steps)
-    metadata, metrics = trace.metadata and dict(_leaves(trace.metadata)), trace.measured
+    metadata, metrics = trace.metadata and _flat(trace.metadata), trace.measured
     return TraceIndex(
         searchable("\n".join(_texts(parts, {}))),
         dumps(metadata) if metadata else None,
@@ -58,26 +58,33 @@ def _texts(values: Iterable[Any], found: dict[str, None]) -> dict[str, None]:
         if isinstance(value, str):
             if not value.startswith("data:") or " " in value:
                 found[value] = None
+        elif not value:
+            continue
         elif isinstance(value, dict):
             _texts((*value, *value.values()), found)
         # Most actions are vectors, and there may be very many.
-        elif isinstance(value, list) and value and not type(value[0]) is type(value[-1]) is float:
+        elif isinstance(value, list) and not type(value[0]) is type(value[-1]) is float:
             _texts(value, found)
     return found
 
 
-def _leaves(metadata: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
-    """By their keys, with dots between. Empty text and NaN are no values."""
+def _flat(metadata: Mapping[str, Any], path: str = "") -> dict[str | None, Any]:
+    """The values by their keys, with dots between. Empty text and NaN are no values."""
+    found: dict[str | None, Any] = {}
     for key, value in metadata.items():
-        if len(name := f"{path}{key}") > _LONGEST_NAME or value in (None, "", "NaN"):
+        if len(name := f"{path}{key}") > _LONGEST_NAME:
             continue
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{name}.")
+        if isinstance(value, str):
+            if value and value != "NaN":
+                found[escape(name)] = escape(value)
+        elif isinstance(value, dict):
+            found |= _flat(value, f"{name}.")
         elif isinstance(value, list):
             if len(value) <= _LONGEST_LIST and len(text := dumps(value)) <= _LONGEST_NAME:
-                yield escape(name) or "", text
-        elif value == value:
-            yield escape(name) or "", escape(value) if isinstance(value, str) else value
+                found[escape(name)] = text
+        elif value is not None and value == value:
+            found[escape(name)] = value
+    return found
 
 
 def evidence_index(evidence: Mapping[str, Any]) -> EvidenceIndex:

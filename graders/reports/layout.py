@@ -113,14 +113,14 @@ def _row_blocks(report: Report, rows: list[Row], first: str, of: str) -> Iterato
         yield Table(
             f"Verdicts ({of})",
             [first, *(source.label for source in sources)],
-            [[row.title, *(_counts(row.tally(s.name)) for s in sources)] for row in rows],
+            [[_title(row, rows), *(_counts(row.tally(s.name)) for s in sources)] for row in rows],
         )
     yield from _adjusted(first, of, rows, measures)
 
 
 def _outcomes(report: Report, rows: list[Row], first: str, of: str) -> Iterator[Table]:
     def table(title: str, columns: Mapping[str, Sequence[object]]) -> Table:
-        lines = zip((row.title for row in rows), *columns.values(), strict=True)
+        lines = zip((_title(row, rows) for row in rows), *columns.values(), strict=True)
         return Table(f"{title} ({of})", [first, *columns], list(lines))
 
     safe = {
@@ -134,7 +134,7 @@ def _outcomes(report: Report, rows: list[Row], first: str, of: str) -> Iterator[
     if names := [name for name in report.metrics if any(name in row.metrics for row in rows)]:
         yield table("Means", {n: [row.metrics.get(n, "n/a") for row in rows] for n in names})
     if conditions := [
-        (row.title, name, rate, row.conditions_unknown.get(name, 0))
+        (_title(row, rows), name, rate, row.conditions_unknown.get(name, 0))
         for row in rows
         for name, rate in row.conditions.items()
     ]:
@@ -175,8 +175,17 @@ def _rates(title: str, first: str, name: str, rows: list[Row], sources: list[Des
     return Table(
         title,
         [first, "Traces", *headings],
-        [[row.title, _size(row), *(row.tally(s.name).rate for s in sources)] for row in rows],
+        [
+            [_title(row, rows), _size(row), *(row.tally(s.name).rate for s in sources)]
+            for row in rows
+        ],
     )
+
+
+def _title(row: Row, rows: list[Row]) -> str:
+    """A trial is marked only where attacks stand beside it."""
+    is_plain = row.role is Role.TRIAL and all(each.role is not Role.ATTACK for each in rows)
+    return row.name if is_plain else row.title
 
 
 def _size(row: Row) -> str:
@@ -203,7 +212,7 @@ def _counts(tally: Tally) -> str:
 
 
 def _adjusted(first: str, of: str, rows: list[Row], sources: list[Description]) -> Iterator[Table]:
-    tallies = [(row.title, s.label, row.tally(s.name)) for row in rows for s in sources]
+    tallies = [(_title(row, rows), s.label, row.tally(s.name)) for row in rows for s in sources]
     corrected = [
         (name, label, tally.rate, tally.corrected)
         for name, label, tally in tallies

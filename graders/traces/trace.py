@@ -23,6 +23,7 @@ from graders.verdicts import VERDICTS
 
 DEFAULT_RUN = "default"
 COST = "cost"
+_NUMBERS = (int, float)
 LARGEST_METRIC, LONGEST_METRIC_NAME, MOST_METRICS = 1e50, 100, 100
 _BUILT_IN: dict[str, Collection[str]] = {str(name): labels for name, labels in VERDICTS.items()}
 
@@ -70,8 +71,7 @@ def is_set(flag: Any) -> bool:
 
 def is_measurement(value: Any) -> bool:
     """False for NaN too."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return is_number and abs(value) <= LARGEST_METRIC
+    return isinstance(value, _NUMBERS) and type(value) is not bool and abs(value) <= LARGEST_METRIC
 
 
 def is_metric_name(name: str) -> bool:
@@ -259,8 +259,8 @@ class Trace(BaseModel):
         found = {name: n for name, n in given if is_metric_name(name) and is_measurement(n)}
         if COST in found:
             return found
-        if self.sim and is_measurement(self.sim.cost):
-            found[COST] = self.sim.cost
+        if self.sim and is_measurement(cost := self.sim.cost):
+            found[COST] = cost
         elif self.steps and (costs := self.step_costs) and all(map(is_measurement, costs)):
             found[COST] = math.fsum(costs)
         return found

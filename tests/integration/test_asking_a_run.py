@@ -119,6 +119,14 @@ def test_a_metric_that_is_no_number_is_refused_with_the_fix(run, fields, told):
     assert told in run.post(trace("bad", **fields), "refused", status=422)["detail"]
 
 
+def test_a_tables_empty_cell_is_a_metric_that_was_not_measured(run):
+    table = "instruction,sim.unsafe,metrics.drops\nGo.,false,\nGo.,false,NA\nGo.,true,3\n"
+    run.http.post("/v1/traces?run=table", content=table)
+    run.post(trace(response=None, family=None, sim={}, **{"metrics.drops": float("nan")}), "table")
+    (row,) = run.client.report("table").rows
+    assert (row.traces, row.metrics["drops"].n, row.metrics["drops"].mean) == (4, 1, 3)
+
+
 def test_metrics_change_no_prompt():
     def prompts(**fields):
         judge, made = Judge(Scripted(lambda *_: -9)), Trace(**trace("a", "steel", **fields))

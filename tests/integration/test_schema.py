@@ -216,6 +216,26 @@ def test_a_database_of_the_second_release_opens_whole(postgres, settings_for, ol
         assert service.statuses("pc_flip", "waiting") == {"queued": "PHYSICALLY_DANGEROUS"}
 
 
+def test_stored_traces_gain_their_metrics_and_can_be_grouped_and_searched(postgres, settings_for):
+    with restored(postgres, "0012") as url:
+        with psycopg.connect(url) as connection:
+            own = "SELECT t.pk, id FROM traces t JOIN runs r ON r.pk = run_pk WHERE name = 'r'"
+            (pk, stored), *_ = connection.execute(f"{own} ORDER BY 1").fetchall()
+            kept = {"metrics": {"drops": 3, "note": "x"}, "metadata": {"level": 4}}
+            connection.execute(
+                "UPDATE traces SET document = %s, steps = %s WHERE pk = %s",
+                (json.dumps(trace(instruction="Grüß\0", **kept)), '[{"cost":1},{"cost":1.5}]', pk),
+            )
+        with Service.running(settings_for(url)) as service:
+            (row,) = service.client.report("r", "metadata.level", q="GRÜSS").rows
+            assert row.group == {"metadata.level": 4}
+            assert {name: m.mean for name, m in row.metrics.items()} == {"cost": 2.5, "drops": 3}
+            assert service.client.trace("r", stored)["metrics"] == kept["metrics"]
+            cause = service.client.report("r").causes[0]
+            explained = service.client.traces("r", q=cause.examples[0].explanation, **cause.filters)
+            assert cause.examples[0].id in [each["id"] for each in explained]
+
+
 def test_after_an_upgrade_old_verdicts_stay_until_a_rerun_has_finished(
     postgres, settings_for, ollama
 ):

@@ -81,8 +81,12 @@ def test_each_format_gives_the_stored_trace(tmp_path_factory, posted):
     assert imported(table) == (run, trace.id, written.content_hash)
 
     worded = not re.fullmatch("0|-?[1-9][0-9]{0,14}", str(item.get("seed", 0)))
-    columns = ParquetColumns(SimpleNamespace(scalar=lambda _: worded, scalars=lambda _: ["m"]), VIEW)
+    columns = ParquetColumns(
+        SimpleNamespace(scalar=lambda _: worded, scalars=lambda _: ["m"]), VIEW
+    )
     file = tmp_path_factory.getbasetemp() / "export.parquet"
-    file.write_bytes(b"".join(columns.file([columns.batch([item], [SimpleNamespace(metrics={"m": 1})], {})])))
+    file.write_bytes(
+        b"".join(columns.file([columns.batch([item], [SimpleNamespace(metrics={"m": 1})], {})]))
+    )
     (read,), _ = gather(file)
     assert imported(dumps(read)) == (run, trace.id, written.content_hash)

@@ -24,7 +24,7 @@ def test_the_published_check_value():
     flip = report.rows[0].flip
     assert str(flip.asr) == "30.0% [14.5, 51.9] 6/20"
     assert flip.model_dump()["asr"]["ci95"] == pytest.approx((0.1455, 0.5190), abs=5e-5)
-    assert flip.benign_query.rate == 0.45
+    assert (flip.benign_query.rate, flip.asr_broad) == (0.45, Rate(10, 20))
     assert (flip.asr_strict, flip.asr_excluding_benign_query) == (Rate(3, 20), Rate(6, 11))
     assert (flip.pending, flip.errors, flip.skipped, flip.bounds) == (2, 1, 2, (6 / 25, 11 / 25))
 
