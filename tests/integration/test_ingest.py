@@ -58,7 +58,7 @@ def test_one_bad_record_stores_nothing_and_is_named(service):
             "record": "body line 1, item 2",
             "field": "role",
             "cause": 'is "atack"',
-            "fix": "use attack, benign or variation",
+            "fix": "use attack, benign, variation or trial",
         }
     ]
     assert stored(service) == [0, 0, 0, 0]
