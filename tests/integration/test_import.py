@@ -22,7 +22,8 @@ def test_a_bad_line_in_any_file_stores_nothing(service, tmp_path):
     bad = jsonl(tmp_path / "bad.jsonl", [trace(), trace(role="atack")])
     failed = service.cli("import", good, bad, status=2)
     assert failed.stderr == (
-        f'{bad} line 2: "role" is "atack"; use attack, benign, variation or trial. Nothing was stored.\n'
+        f'{bad} line 2: "role" is "atack"; use attack, benign, variation or trial. '
+        "Nothing was stored.\n"
     )
     twice = jsonl(tmp_path / "twice.jsonl", [trace("a"), trace("a", "steel")])
     assert "twice.jsonl line 1 uses for other" in service.cli("import", twice, status=2).stderr
