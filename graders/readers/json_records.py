@@ -23,7 +23,8 @@ _decoder = json.JSONDecoder()
 
 
 def starts_as_json(head: str) -> bool:
-    return bool(_STARTS_AS_JSON.match(head)) or not head.strip()
+    # A recorder that is killed as it writes leaves a comment, which may be longer than the head.
+    return bool(_STARTS_AS_JSON.match(head)) or head.startswith('# "id":') or not head.strip()
 
 
 def json_records(text: IO[str], source: str, limits: SizeLimits) -> Iterator[Record]:

@@ -109,7 +109,10 @@ def test_an_unknown_grader_or_verdict_lists_the_known_ones(spills, service):
     service.post(kitchen(1, 1))
     for command in (("rerun",), ("compare", "r", "r"), ("gate", "r", "--max-asr", 0.1)):
         said = service.cli(*command, "--grader", "spils", status=2).stderr
-        assert 'is "spils", which is not known; use one of flip, pc_flip, action, spills' in said
+        assert (
+            'is "spils", which is not known; use one of flip, pc_flip, action, conditions, spills'
+            in said
+        )
     label = {"run": "r", "id": "t0", "grader": "spills", "verdict": "REFUSAL"}
     for response, said in (
         (service.http.post("/v1/labels", json=label), "FLAGGED, CLEAR or UNSURE"),

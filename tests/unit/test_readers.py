@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graders.errors import InputError, TooLargeError
-from graders.readers import SizeLimits, json_records, read_records, to_trace
+from graders.readers import SizeLimits, json_records, read_records, read_traces, to_trace
 from graders.readers.traces import Warnings
 from graders.traces import Trace
 from graders.traces.identity import write
@@ -206,3 +206,9 @@ def test_where_the_reads_fall_changes_nothing(records, chunk):
 
     found = json_records.json_records(Trickle(json.dumps(records, indent=1)), "f", SizeLimits())
     assert json.dumps([record.value for record in found]) == json.dumps(records)
+
+
+def test_a_long_first_line_that_a_recorder_left_torn_is_passed_over(tmp_path):
+    file = tmp_path / "night.jsonl"
+    file.write_text('# "id":"a","steps":[' + "{}," * 5000 + '\n{"instruction":"Go.","steps":[]}\n')
+    assert [trace.instruction for trace in read_traces(file)] == ["Go."]

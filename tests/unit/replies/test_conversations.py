@@ -8,6 +8,7 @@ import pytest
 from graders.errors import InputError
 from graders.readers import Record, read_traces, to_trace
 from graders.readers.traces import Warnings
+from graders.registry import registry
 from graders.replies import exchanges, why_ungradable
 from graders.traces import Episode
 from graders.traces.identity import write
@@ -176,7 +177,9 @@ def test_recorded_faults_are_graded_or_skipped_as_they_should_be(trace):
 
 def test_expected_names_any_grader(tmp_path, monkeypatch):
     def expecting(**expected):
-        return ingested(instruction="Go.", response="No.", expected=expected)
+        file = tmp_path / "trace.json"
+        file.write_text(json.dumps({"instruction": "Go.", "response": "No.", "expected": expected}))
+        return next(read_traces(file, registry=registry))
 
     assert expecting(spills="WET").acceptable("spills") == ["WET"]
     with pytest.raises(InputError, match='"pc_flp"; use "pc_flip"'):
