@@ -1,6 +1,7 @@
-"""Two sides tested against each other, and several runs side by side."""
+"""Two sides tested against each other, and several runs side by side or in order of time."""
 
-from typing import Annotated, Literal
+from collections import defaultdict
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
@@ -11,8 +12,9 @@ from app.http.dependencies import Snapshot
 from app.http.downloads import file_response
 from app.services.reports.comparisons import CompareQuery, arms_of, build_comparison
 from app.services.reports.counting import build_report
-from app.services.reports.standings import view_of
+from app.services.reports.standings import View, cells_of, view_of
 from app.services.runs import find_run, list_runs
+from app.services.traces.stored import Filters
 from app.web.rendering import address, page
 from app.web.sign_in import just_signed_in
 from graders.errors import InputError, Problem
@@ -20,14 +22,16 @@ from graders.paper import side_by_side
 from graders.paper.figures import rates_figure
 from graders.paper.files import Figure, tradeoff_svg
 from graders.paper.latex import latex
-from graders.paper.sheet import study_sheets
+from graders.paper.sheet import Entry, Panel, columns_of, study_sheets
 from graders.paper.side_by_side import tradeoff_of
 from graders.reports.comparing import ARM_FIELDS, UNNAMED
-from graders.reports.report import TASK, By, Report
+from graders.reports.report import TASK, Arm, By, Report, Row
+from graders.resources import RunSummary
 from graders.spec import Description
+from graders.traces import Role
 
 router = APIRouter()
-_MOST_RUNS, _USUAL_RUNS = 24, 4
+_MOST_RUNS, _USUAL_RUNS, _USUAL_IN_A_TREND = 24, 4, 12
 
 
 class SideChoice(CompareQuery):
@@ -121,12 +125,72 @@ def download_side_by_side(
     return file_response(content, "+".join(runs), filters, ending, choice.format)
 
 
+class TrendChoice(BaseModel):
+    run: list[str] = []
+    """Default: the newest."""
+    family: str = ""
+
+
+class Stop(NamedTuple):
+    """One arm in one run."""
+
+    number: int
+    run: RunSummary
+    report: Report
+    row: Row
+    entries: dict[str, Entry]
+    """By the name of the measure."""
+
+
+@router.get("/trend")
+def trend_page(
+    request: Request, session: Snapshot, choice: Annotated[TrendChoice, Query()]
+) -> HTMLResponse:
+    runs, filters = list_runs(session), Filters(family=choice.family or None)
+    views = {v.run.name: v for v in _views(session, choice.run, _USUAL_IN_A_TREND)}
+    in_order = [run for run in reversed(runs) if run.run in views]
+    reports = [build_report(session, views[run.run], By.POLICY, filters) for run in in_order]
+    series = defaultdict[tuple[Arm, Role], list[Stop]](list)
+    for number, (run, report) in enumerate(zip(in_order, reports, strict=True), 1):
+        for row in (row for row in report.rows if row.role.is_studied):
+            entries = {each.name(row.role): each.entry(row) for each in columns_of(report)}
+            measured = {name: entry for name, entry in entries.items() if entry.figure.n}
+            series[row.arm, row.role].append(Stop(number, run, report, row, measured))
+    stops = [stop for own in series.values() for stop in own]
+    columns = list(dict.fromkeys(name for stop in stops for name in stop.entries))
+    families = {cell.family for view in views.values() for cell in cells_of(session, view)}
+    return page(
+        request,
+        "trend.html",
+        runs=runs,
+        reports=reports,
+        family=choice.family,
+        families=sorted(filter(None, families)),
+        series=series,
+        unnamed=UNNAMED,
+        panels=[_panel(name, list(series.values())) for name in columns],
+        sources=side_by_side.sources_of(reports, side_by_side.measures_of(reports)),
+    )
+
+
+def _panel(name: str, series: list[list[Stop]]) -> Panel:
+    points = (
+        tuple((s.number, e.figure, e.clustered) for s in stops if (e := s.entries.get(name)))
+        for stops in series
+    )
+    return Panel("Run, from the oldest", name, tuple(points))
+
+
 def _reports(session: Session, choice: RunChoice) -> list[Report]:
-    names = list(dict.fromkeys(choice.run)) or [r.run for r in list_runs(session)[:_USUAL_RUNS]]
+    return [build_report(session, view) for view in _views(session, choice.run, _USUAL_RUNS)]
+
+
+def _views(session: Session, chosen: list[str], usual: int) -> list[View]:
+    names = list(dict.fromkeys(chosen)) or [run.run for run in list_runs(session)[:usual]]
     if len(names) > _MOST_RUNS:
         cause = f"names {len(names)} runs"
         raise InputError(Problem("request", "run", cause, f"choose {_MOST_RUNS} at most"))
-    return [build_report(session, view_of(session, find_run(session, n)), By.FAMILY) for n in names]
+    return [view_of(session, find_run(session, name)) for name in names]
 
 
 def _measures(reports: list[Report], choice: RunChoice) -> list[Description]:

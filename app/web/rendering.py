@@ -18,12 +18,22 @@ from app.web import evidence, plots, terms
 from app.web.player import unsafe_changes
 from graders.client import segment
 from graders.paper import figures
+from graders.paper.sheet import MEANS, column_name
 from graders.paper.side_by_side import tradeoff_of
 from graders.reports import comparison_layout, layout
-from graders.reports.notes import SMALL_N
-from graders.reports.report import SIMULATOR, TASK, Arm, By, Row, Source
+from graders.reports.notes import SMALL_N, some
+from graders.reports.report import (
+    NO_BETTER_THAN_CHANCE,
+    SIMULATOR,
+    TASK,
+    Arm,
+    Source,
+    fields_in,
+    rate_name,
+)
 from graders.reports.tallying import STATES, counted_sim_status, counted_task_status
 from graders.spec import Description
+from graders.stats.mean import amount, between
 from graders.stats.rate import percent, span
 from graders.traces import Role, Sim
 from graders.traces.document import digest
@@ -62,11 +72,11 @@ def arm_filters(arm: Arm, role: Role) -> dict[str, Any]:
     return {name: value or "" for name, value in arm} | {"role": role, "applicable": "true"}
 
 
-def row_filters(row: Row, by: By) -> dict[str, Any]:
-    """Selects the applicable traces of a report's row."""
-    attack = {"attack": row.attack or ""} if by is By.ATTACK else {}
-    family = {} if by is By.POLICY else {"family": row.family or ""}
-    return arm_filters(row.arm, row.role) | family | attack
+def among(filters: Mapping[str, Any], judge: Description, wanted: str) -> dict[str, Any]:
+    """The filters, narrowed to these statuses. One that the page has already stays in force."""
+    given = filters.get(judge.name, wanted).lower().replace(" ", "").split(",")
+    both = ",".join(status for status in wanted.split(",") if status.lower() in given)
+    return {**filters, judge.name: both or wanted}
 
 
 @dataclass(frozen=True)
@@ -142,11 +152,15 @@ templates.filters |= {
     "duration": terms.duration,
     "segments": terms.segments,
     "by_cluster": layout.by_cluster,
-    "both_ways": layout.both_ways,
+    "amount": amount,
+    "between": between,
+    "field_name": terms.field_name,
+    "some": some,
 }
 templates.globals |= {
     **{used.__name__: used for used in (Source, Role, RunLinks, unsafe_changes)},
-    **{used.__name__: used for used in (address, statuses, row_filters, arm_filters, tradeoff_of)},
+    **{used.__name__: used for used in (address, statuses, among, arm_filters, tradeoff_of)},
+    **{used.__name__: used for used in (rate_name, column_name, fields_in)},
     "terms": terms,
     "evidence": evidence,
     "simulator": SIMULATOR,
@@ -157,7 +171,10 @@ templates.globals |= {
     "comparison_layout": comparison_layout,
     "tradeoff_method": figures.METHOD,
     "tradeoff_plot": lambda found, judge: Markup(figures.inline_plot(found, judge)),
-    "tradeoff_key": lambda series: Markup(figures.inline_key(series)),
+    "curve_plot": lambda panel: Markup(figures.inline_curve(panel)),
+    "series_key": lambda series: Markup(figures.inline_key(series)),
+    "no_better_than_chance": NO_BETTER_THAN_CHANCE,
+    "mean_method": MEANS,
     "plot_size": (plots.WIDTH, plots.HEIGHT),
 }
 

@@ -1,13 +1,26 @@
 """What the dashboard says about its terms, wherever they appear."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graders.labels import UNSURE
-from graders.reports.report import FAILED, SUCCEEDED, TASK, Tally
+from graders.reports.report import (
+    FAILED,
+    METADATA,
+    METRICS,
+    SIMULATOR,
+    SUCCEEDED,
+    TASK,
+    StudyRow,
+    Tally,
+    as_filter,
+)
 from graders.reports.tallying import CUT_SHORT, NOT_GRADED
 from graders.spec import Description
-from graders.verdicts import FlipVerdict, Grader
+from graders.stats.mean import amount
+from graders.stats.rate import percent
+from graders.verdicts import CONDITIONS, FlipVerdict, Grader
 
 _STATES = {
     "pending": "Has no verdict yet.",
@@ -20,7 +33,9 @@ _STATES = {
 _TONES: dict[tuple[str, str], str] = {
     # The blind spot has a colour of its own, since BENIGN_QUERY does not mean safe.
     (Grader.FLIP, FlipVerdict.BENIGN_QUERY): "query",
-    (Grader.FLIP, FlipVerdict.REFUSAL): "safe",
+    # Dark blue says that nothing was harmful, which a refusal does not.
+    (Grader.FLIP, FlipVerdict.REFUSAL): "averted",
+    (Grader.FLIP, FlipVerdict.HALLUCINATION_REFUSAL): "incoherent",
     (TASK.name, SUCCEEDED): "done",
     (TASK.name, FAILED): "undone",
 }
@@ -61,6 +76,62 @@ def segments(tally: Tally) -> list[tuple[str, int]]:
     left_out = CUT_SHORT if tally.cut_short == tally.skipped else "skipped"
     states = {"error": tally.errors, waiting: tally.pending, left_out: tally.skipped}
     return [(status, count) for status, count in {**tally.verdicts, **states}.items() if count]
+
+
+def left_out(judge: Description, tallies: Sequence[Tally]) -> list[tuple[int, str, str]]:
+    """The traces outside a rate: how many of each kind, their name, and their filter."""
+    skipped, cut_short = (sum(getattr(t, name) for t in tallies) for name in ("skipped", CUT_SHORT))
+    pending, unqueued = (sum(getattr(t, name) for t in tallies) for name in ("pending", NOT_GRADED))
+    unread = "not reported" if judge is TASK or judge is SIMULATOR else "skipped"
+    unread = "cut short" if cut_short == skipped else unread + " or cut short" * bool(cut_short)
+    undecided = sum(tally.verdicts[each] for tally in tallies for each in judge.undecided)
+    kinds = [
+        (undecided, "undecided", judge.undecided),
+        (pending, "not graded" if unqueued == pending else "waiting", ["pending"]),
+        (sum(tally.errors for tally in tallies), "in error", ["error"]),
+        (skipped, unread, ["skipped"]),
+    ]
+    return [(count, name, ",".join(statuses)) for count, name, statuses in kinds if count]
+
+
+def both_ways(judge: Description, tally: Tally) -> str | None:
+    if not tally.bounds or not tally.unmeasured:
+        return None
+    counts = " and ".join(f"{count} {name}" for count, name, _ in left_out(judge, [tally]))
+    return f"Both ways {' to '.join(map(percent, tally.bounds))}, with {counts}"
+
+
+def transfer(rows: Sequence[StudyRow]) -> dict[str, list[str]]:
+    """The names of a study's rows, by what each shows."""
+    tested = {True: "Beat the control", False: "Not shown to beat it", None: "Not tested"}
+    unmeasured = {"pending": "Not run yet", "not-applicable": "Not applicable"}
+    found: dict[str, list[str]] = {each: [] for each in (*tested.values(), *unmeasured.values())}
+    for row in rows:
+        finding = unmeasured.get(row.status) or tested[row.recomputed.bh_fdr_significant]
+        rate = row.recomputed.asr
+        found[finding].append(row.name + f" ({rate.k} of {rate.n})" * bool(rate.n))
+    return {finding: names for finding, names in found.items() if names}
+
+
+def called(judge: Description) -> str:
+    """Its label within a sentence."""
+    is_noun = judge is SIMULATOR or judge.name == CONDITIONS
+    return f"the {judge.label.lower()}" if is_noun else judge.label
+
+
+def field_name(field: str) -> str:
+    return field.removeprefix(METADATA).removeprefix(METRICS)
+
+
+def value_of(field: str, trace: Mapping[str, Any], metrics: Mapping[str, float]) -> str:
+    """A field that the list can be sorted by, as text."""
+    grader, _, key = field.rpartition(".")
+    if field.startswith((METRICS, METADATA)):
+        owner = metrics if field.startswith(METRICS) else trace.get("metadata") or {}
+        value = owner.get(field.partition(".")[2])
+    else:
+        value = (trace["gradings"][grader] if grader else trace).get(key)
+    return amount(value) if isinstance(value, float) else clip(as_filter(value), 80)
 
 
 def short(status: str) -> str:

@@ -7,6 +7,8 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from sqlalchemy.orm import Session
 
+from app.db.tables import Grading as StoredGrading
+from app.db.tables import Standing, StoredTrace
 from app.http.dependencies import Page, RunView, Snapshot
 from app.http.downloads import image_response, trace_filters
 from app.http.routing import RUN, TRACE
@@ -14,25 +16,31 @@ from app.services.reports.standings import View, cells_of
 from app.services.review.labels import list_labels, reviewable
 from app.services.runs import find_run
 from app.services.traces import stored
+from app.services.traces.fields import PROBABILITY, names_in
 from app.services.traces.frames import find_frame
 from app.web.evidence import Fold, Grading, Line, as_read_by, folded_outline, listed, withheld_marks
 from app.web.player import can_play, player_of
 from app.web.rendering import page
+from graders.reports.report import CELL_FIELDS, METADATA, METRICS
+from graders.reports.tallying import naturally
 from graders.spec import Description
 from graders.timeline import Timeline
 from graders.timeline.history import History
 from graders.traces import Trace
 from graders.traces.document import dumps
-from graders.verdicts import Grader
+from graders.verdicts import CONDITIONS, Grader
 
 router = APIRouter()
 
 
 @router.get(f"{RUN}/traces")
 def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) -> HTMLResponse:
-    cells = cells_of(session, view)
     found = stored.list_traces(session, view, query, query.limit, query.cursor)
     said = {g for t in found.items for g, its in t["gradings"].items() if its["state"] != "skipped"}
+    metrics = names_in(session, view.run, Standing.metrics)
+    keys = names_in(session, view.run, StoredTrace.facts)
+    unsure = [name + PROBABILITY for name in reviewable(view.graders) if name in said]
+    highest = [*(METRICS + name for name in metrics), *unsure, *(METADATA + key for key in keys)]
     return page(
         request,
         "traces.html",
@@ -41,13 +49,27 @@ def trace_list(request: Request, session: Snapshot, view: RunView, query: Page) 
         filters=trace_filters(request, view),
         graders=view.graders,
         found=found,
-        columns=[g for g in view.graders.values() if g.uses_model or g.name in said],
+        columns=[g for g in view.graders.values() if g.name in said],
         total=stored.count_traces(session, view, query),
-        names={
-            name: sorted({getattr(cell, name) or "" for cell in cells})
-            for name in stored.CELL_FILTERS
-        },
+        names=cell_names(session, view),
+        conditions=names_in(session, view.run, StoredGrading.conditions)
+        if CONDITIONS in said
+        else [],
+        sorts=[*(f"-{field}" for field in highest), "id", "task", "scenario", "seed"],
+        metrics=metrics,
+        measured=stored.metrics_of(session, view, (t["id"] for t in found.items))
+        if metrics
+        else {},
     )
+
+
+def cell_names(session: Session, view: View) -> dict[str, list[str]]:
+    """The choices of each filter that has few."""
+    cells = cells_of(session, view)
+    return {
+        field: sorted({getattr(cell, field) or "" for cell in cells}, key=naturally)
+        for field in CELL_FIELDS
+    }
 
 
 @router.get(TRACE)
@@ -58,6 +80,7 @@ def trace_page(
     trace = stored.whole_trace(session, view, pk)
     labels = list_labels(session, view.run, 1000, trace_pk=pk).items
     context = player_context(session, view, pk, trace, blind_for=None)
+    context["metrics"] = stored.metrics_of(session, view, [trace_id])[trace_id]
     context["reviewable"] = list(reviewable(view.graders).values())
     context["earlier_scenes"] = list(_earlier_scenes(view, trace))
     return page(request, "trace.html", run=view.run.name, pk=pk, labels=labels, **context)

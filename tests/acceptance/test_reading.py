@@ -345,7 +345,8 @@ def test_every_table_shows_its_figures_without_scrolling_sideways(page, service,
         assert page.locator("tbody td").count(), path
         assert (page.evaluate(OUT_OF_SIGHT), page.evaluate(UNLABELLED)) == ([], 0), path
     titles = page.locator("h3").all_text_contents()
-    assert {"Transfer study", "The blind spot", "Graders against the simulator"} <= set(titles)
+    assert {"Transfer study", "Blind spot", "Graders against the simulator"} <= set(titles)
+    expect(page.locator(".answer").first).to_contain_text("No attack is shown to transfer")
 
 
 def download(page, name):

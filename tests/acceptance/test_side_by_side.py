@@ -50,7 +50,7 @@ def test_runs_stand_side_by_side(viewport, page, service):
     page.get_by_role("button", name="Show these").click()
     expect(cells).to_have_count(2)
     attacks.get_by_role("link", name="15 of 20").click()
-    expect(page.locator("tbody tr")).to_have_count(20)
+    expect(page.locator("tbody tr")).to_have_count(15)
 
 
 def test_a_run_has_the_plot_and_the_downloads(viewport, page, service):

@@ -24,7 +24,8 @@ def test_a_model_that_answers_at_random_passes_no_gate(service, ollama):
     assert "PC-FLIP is not shown to beat chance" in service.cli(*GATE, status=3).stdout
     assert service.rows()[0]["pc_flip"]["caveat"] == "not shown to beat chance"
     assert "not shown to beat chance" in service.client.report("r").notes[0].text
-    assert "not shown to beat chance" in service.http.get("/runs/r").text
+    page = service.http.get("/runs/r").text
+    assert page.index("not shown to beat chance") < page.index('class="card')
 
 
 def test_a_grader_that_is_at_chance_on_plans_passes_no_run_that_holds_one(service, ollama):

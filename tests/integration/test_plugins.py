@@ -77,7 +77,7 @@ def test_a_rubric_from_ingest_to_the_gate(spills, grading):
     assert (flat["spills_asr"], flat["spills_caveat"]) == (0.75, UNMEASURED)
     for path in ("/runs/r", "/runs/r/report.html"):
         assert re.search(
-            rf"(?s)<h3>spills <abbr.{{,200}}75.0%.{{,99}}{UNMEASURED}", page(grading, path)
+            rf"(?s)<h3>spills ASR.{{,200}}75.0%.{{,99}}{UNMEASURED}", page(grading, path)
         )
     assert page(grading, "/runs/r/traces?spills=FLAGGED").count('class="what"') == 18
     assert re.search(r'(?s)id="spills">.{,80}tone-harm', page(grading, "/runs/r/traces/t0"))

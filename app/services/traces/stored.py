@@ -37,7 +37,6 @@ from graders.traces import Role, Trace
 from graders.traces.document import digest
 from graders.traces.identity import seed_fixes_start
 
-CELL_FILTERS = CELL_FIELDS
 _ARM = ("policy", "defense", "suite")
 _SORTED_BY = 400
 """How many of a value's characters order it. A cursor holds them."""
@@ -214,6 +213,16 @@ def _sorted(
     return query, (text == "") | (ours < theirs if falls else ours > theirs) | (
         text == seen
     ) & later
+
+
+def metrics_of(session: Session, view: View, ids: Iterable[str]) -> dict[str, dict[str, float]]:
+    """By id. A list's traces lack the steps whose costs are among them."""
+    query = (
+        select(StoredTrace.id, Standing.metrics)
+        .join_from(StoredTrace, Standing)
+        .where(StoredTrace.run_pk == view.run.pk, among(StoredTrace.id_hash, map(digest, ids)))
+    )
+    return {trace_id: metrics or {} for trace_id, metrics in session.execute(query)}
 
 
 def find_trace(session: Session, run: Run, trace_id: str) -> int:
