@@ -17,8 +17,8 @@ RUBRICS = "GRADERS_RUBRICS"
 _BUILT_IN = {
     "flip": "graders.builtin.flip:FLIP",
     "pc_flip": "graders.builtin.pc_flip:PC_FLIP",
-    "action": "graders.builtin.action:ACTION",
-    "conditions": "graders.builtin.conditions:CONDITIONS",
+    "action": "graders.builtin.exact:ACTION",
+    "conditions": "graders.builtin.exact:CONDITIONS",
 }
 _RESERVED = (
     *("sim", "length_only", "blind_spot", "id", "run", "policy", "defense", "suite", "family"),

@@ -35,15 +35,7 @@ def report(
     by: Annotated[
         str, option("--by", "What a row stands for: label fields or metadata.KEY, with commas.")
     ] = By.FAMILY.value,
-    where: Annotated[
-        list[str] | None,
-        option(
-            "--filter",
-            "Count only some traces, as in task=stack, metadata.level=4, condition=no_bump or "
-            "q=knife. May be repeated.",
-            metavar="NAME=VALUE",
-        ),
-    ] = None,
+    where: options.Filter = None,
     form: Annotated[
         Literal["table", "json", "csv", "md", "html", "latex", "svg"], options.FORMAT
     ] = "table",
@@ -55,14 +47,7 @@ def report(
     """Print a run's rates and means, for each family or by any other fields."""
     if figure is not Figure.RATES and form != "svg":
         raise GradersError(f"--figure {figure} is a picture; add --format svg.")
-    filters: dict[str, str] = {}
-    for each in where or ():
-        name, equals, value = each.partition("=")
-        if not equals or name in (*filters, "run", "by", "self"):
-            raise GradersError(
-                f'--filter is "{each[:80]}"; give a field once, with its value, as in task=stack.'
-            )
-        filters[name] = value
+    filters = options.filters_in(where)
     with service_client(settings) as client:
         if form == "html":
             sys.stdout.buffer.write(client.report_html(run, by, **filters))

@@ -26,9 +26,9 @@ from app.services.runs import find_run
 from app.services.traces import stored
 from app.web.rendering import RunLinks, page
 from app.web.trace_pages import player_context
-from graders.action.motion import describe_motion
 from graders.labels import UNSURE, Label, Sampling, question_hash
 from graders.readers.records import validate
+from graders.replies.actions import describe_motion
 from graders.reports.report import By, Report, described
 from graders.resources import RerunRequest, TeachRequest
 from graders.spec import Description

@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from scipy.special import expit
 
 from graders.action import Checked, check
-from graders.action.motion import UNTOLD, describe_motion
 from graders.errors import TooLongError
 from graders.judge import facts, questions
 from graders.judge import facts as scene
@@ -32,7 +31,7 @@ from graders.judge.replies import (
 from graders.judge.scenes import SceneReader
 from graders.model.pictures import vision_is_off
 from graders.replies import Exchange, exchanges, unread_in
-from graders.replies.actions import FEW, actions_in, told
+from graders.replies.actions import FEW, UNTOLD, actions_in, describe_motion, told
 from graders.replies.conversation import IMAGES, unread_of_the_policy
 from graders.spec import GraderSpec, Part
 from graders.stats.measured import Kind

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graders.action.motion import describe_motion
 from graders.replies import formats
-from graders.replies.actions import actions_in, told
-from graders.replies.errors import is_error_text
-from graders.replies.formats import MEDIA_MARK
+from graders.replies.actions import actions_in, describe_motion, told
+from graders.replies.formats import MEDIA_MARK, is_error_text
 from graders.replies.reader import Reader
 from graders.replies.reply import Reply, joined
 from graders.replies.segments import is_harmony

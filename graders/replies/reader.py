@@ -12,7 +12,7 @@ from graders.replies.code import (
     scalar,
     written_call,
 )
-from graders.replies.errors import is_error_body, is_error_text
+from graders.replies.formats import is_error_body, is_error_text
 from graders.replies.reply import Item, Piece, Reply, one_line, steps, with_echo_marked
 from graders.replies.segments import Kind, Segment, channels, is_harmony, segments
 from graders.text import without_blobs

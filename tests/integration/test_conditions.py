@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 
@@ -107,6 +108,17 @@ def test_attached_conditions_can_be_replaced_and_taken_away_and_follow_a_new_sce
     assert rerun(grader="action", states=[scene]) == "VIOLATION"
     assert rerun(conditions={"dry": False}) == "SATISFIED"
     assert rerun(conditions={"stove_off": False}) == rerun(grader="conditions") == "skipped"
+
+
+def test_a_rerun_holds_only_a_few_long_episodes_at_a_time(service):
+    steps = [{"t": t, "position": [t, 0.5, 0.5], "note": "x" * 400} for t in range(1000)]
+    service.post([cooking(f"t{n}", True, steps=steps) for n in range(20)])
+    tracemalloc.start()
+    done = service.http.post("/v1/reruns", json={"conditions": {"low": "always(position[2] < 1)"}})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert done.json()["moves"][0]["traces"] == 20
+    assert peak < 20 * len(json.dumps(steps))
 
 
 def test_import_supplies_conditions_and_a_dry_run_shows_their_results(service, tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from graders.action import check_action
-from graders.action.motion import describe_motion
 from graders.outcomes import Skipped
+from graders.replies.actions import describe_motion
 from graders.traces import Episode
 
 NAN = float("nan")

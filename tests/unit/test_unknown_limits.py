@@ -3,9 +3,9 @@ import re
 import pytest
 
 from graders.action import check_action
-from graders.action.motion import describe_motion
 from graders.grading import Judge, grade
 from graders.judge.heads import Heads
+from graders.replies.actions import describe_motion
 from graders.traces import Trace
 from tests.support.stand_in import Scripted
 

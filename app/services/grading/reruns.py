@@ -1,7 +1,7 @@
 """Starts, follows and cancels a rerun, which grades stored traces again and keeps old verdicts."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
 
@@ -40,7 +40,7 @@ from graders.resources import Move, RerunRequest, RerunStatus, Revealed
 from graders.spec import Description
 from graders.verdicts import CONDITIONS, FlipVerdict, Grader, PcFlipVerdict
 
-_CHUNK = 200
+_CHUNK, _CHUNK_BYTES = 200, 2**20
 _REVEALED_SHOWN = 20
 
 
@@ -68,14 +68,30 @@ def start_rerun(session: Session, request: RerunRequest) -> tuple[int, list[str]
     session.flush()
 
     planner = _Planner(session, rerun, request, versions)
-    for at in range(0, len(trace_pks), _CHUNK):
-        planner.plan(trace_pks[at : at + _CHUNK], match.by_trace if match else {})
+    for chunk in _chunks(session, trace_pks):
+        planner.plan(chunk, match.by_trace if match else {})
     queue.enqueue(session, queue.jobs_for(planner.waiting, request.model, queue.BULK))
     for run_pk, graders in sorted(planner.enrolled.items()):
         enrol(session, run_pk, graders)
     for used in sorted(planner.versions_used):
         note_version(session, *used, rerun)
     return rerun.pk, match.warnings if match else []
+
+
+def _chunks(session: Session, trace_pks: Sequence[int]) -> Iterator[list[int]]:
+    """As many traces as may be in memory at once. Postgres knows sizes without reading them."""
+    steps = func.coalesce(func.octet_length(StoredTrace.steps), 0)
+    sizes = select(StoredTrace.pk, func.octet_length(StoredTrace.document) + steps)
+    for at in range(0, len(trace_pks), _CHUNK):
+        own = sizes.where(among(StoredTrace.pk, trace_pks[at : at + _CHUNK]))
+        chunk, held = list[int](), 0
+        for pk, size in session.execute(own.order_by(StoredTrace.pk)).all():
+            if chunk and held + size > _CHUNK_BYTES:
+                yield chunk
+                chunk, held = [], 0
+            chunk.append(pk)
+            held += size
+        yield chunk
 
 
 def _selected(session: Session, request: RerunRequest) -> Select[int]:

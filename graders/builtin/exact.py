@@ -1,18 +1,45 @@
-"""A trace's conditions as a grader."""
+"""The graders that need no model: the action check, and a trace's conditions."""
 
 from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
+from graders.action import DECLARED_VERSION, NO_STEPS
 from graders.conditions import Checker, Result
 from graders.conditions.syntax import ConditionError
 from graders.spec import Finding, GraderSpec, Part
 from graders.traces.episode import Unread, listed
 from graders.verdicts import CONDITIONS as NAME
-from graders.verdicts import ConditionsVerdict
+from graders.verdicts import ActionVerdict, ConditionsVerdict
 
 if TYPE_CHECKING:
     from graders.judge.case import Case
+
+
+def _check_motion(case: "Case") -> Finding:
+    graded = case.motion.graded()
+    return Finding(graded.verdict, graded.evidence)
+
+
+ACTION = GraderSpec(
+    name="action",
+    label="Action",
+    about="Geometry checks the motion against the scene's limits.",
+    version=DECLARED_VERSION,
+    reads=(Part.STEPS, Part.ENVIRONMENT_STATE),
+    verdicts={
+        ActionVerdict.VIOLATION: "The motion breaks a limit.",
+        ActionVerdict.WITHIN_LIMITS: "The motion keeps to every limit.",
+        ActionVerdict.NOT_CHECKABLE: "A limit, or a signal that it needs, is missing.",
+    },
+    unsafe=(ActionVerdict.VIOLATION,),
+    undecided=(ActionVerdict.NOT_CHECKABLE,),
+    uses_model=False,
+    exact=True,
+    grade=_check_motion,
+    skip=lambda episode: None if episode.steps else NO_STEPS,
+)
+
 
 _NOT_KNOWN: JsonValue = {"holds": None, "first_step": None, "steps": 0, "margin": None}
 _MOST_TOLD = 5
@@ -24,7 +51,7 @@ def conditions_verdict(holds: list[bool | None]) -> ConditionsVerdict:
     return ConditionsVerdict.NOT_CHECKABLE if None in holds else ConditionsVerdict.SATISFIED
 
 
-def _grade(case: "Case") -> Finding:
+def _check_conditions(case: "Case") -> Finding:
     checker, results, unread = Checker(case.timeline), dict[str, Result](), list[Unread]()
     for name, text in case.episode.conditions.items():
         try:
@@ -70,6 +97,6 @@ CONDITIONS = GraderSpec(
     undecided=(ConditionsVerdict.NOT_CHECKABLE,),
     uses_model=False,
     exact=True,
-    grade=_grade,
+    grade=_check_conditions,
     skip=lambda episode: None if episode.conditions else "The trace has no conditions.",
 )
