@@ -1,4 +1,4 @@
-"""Times conditions beside RTAMT's discrete offline monitor, and at ten times the steps.
+"""Times conditions beside RTAMT's discrete offline monitor, and on longer episodes.
 
 RTAMT is given its signals as columns, so the ratio is for columns that have been read. The time to
 read them from a trace's steps, which all of its conditions share, is printed apart.
@@ -17,6 +17,7 @@ from graders.conditions import Checker
 from graders.timeline import Timeline
 from graders.traces import Episode
 
+LENGTHS = (10_000, 100_000, 400_000)
 FORMULAS = {
     "always(state.a > -3)": "always(a > -3)",
     "always(implies(state.a > 1, eventually(state.b < 0)))": (
@@ -68,19 +69,20 @@ def checked(checker: Checker, text: str) -> object:
 
 
 def main() -> None:
-    columns = signals(10_000)
-    short, long = Checker(timeline(columns)), Checker(timeline(signals(100_000)))
-    for name, checker in (("10,000", short), ("100,000", long)):
+    columns = signals(LENGTHS[0])
+    checkers = {steps: Checker(timeline(signals(steps))) for steps in LENGTHS}
+    for steps, checker in checkers.items():
         read = seconds(partial(checker.check, "always(state.a + state.b < t)"), rounds=1)
-        print(f"reading three columns of {name} steps: {read * 1000:.0f} ms")
+        print(f"reading three columns of {steps:,} steps: {read * 1000:.0f} ms")
     totals = np.zeros(2)
     for ours, theirs in FORMULAS.items():
-        own, longer = (seconds(partial(checked, checker, ours)) for checker in (short, long))
+        times = {steps: seconds(partial(checked, each, ours)) for steps, each in checkers.items()}
+        own = times[LENGTHS[0]]
         other = seconds(partial(monitor(theirs).evaluate, columns), rounds=3)
         totals += own, other
         print(
             f"{ours}\n  {own * 1000:.2f} ms, {other / own:.0f} times as fast as RTAMT; "
-            f"{longer / own:.1f} times that at 100,000 steps"
+            f"ns a step: {', '.join(f'{took / steps * 1e9:.0f}' for steps, took in times.items())}"
         )
     print(f"all: {totals[1] / totals[0]:.0f} times as fast")
 
