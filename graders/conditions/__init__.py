@@ -20,8 +20,8 @@ from graders.timeline.signals import Floats
 from graders.traces.episode import Unread
 
 MOST_CONDITIONS, LONGEST_NAME = 100, 100
-MOST_WORK = 20_000_000
-"""A condition's parts times the episode's steps."""
+MOST_WORK = 50_000_000
+"""The parts of an episode's conditions times its steps, which bounds time and memory."""
 
 _ABSENT = "A condition reads a value that is absent, or is not of the kind that it needs."
 _OPEN = "A condition is still open where the episode ends."
@@ -55,19 +55,23 @@ class Checker:
     def __init__(self, timeline: Timeline) -> None:
         self.is_cut = timeline.episode.cut_short or bool(timeline.episode.left_out)
         self.reader, self.opening = Reader(timeline), Reader(timeline, opening=True)
+        self._parts: dict[str, int] = {}
 
     def check(self, text: str) -> "Result":
         """Raises `ConditionError`."""
-        return Result(parse(text), self)
+        parts = self._parts | {text: (node := parse(text)).size}
+        if fits := 0 < sum(parts.values()) * self.reader.count <= MOST_WORK:
+            self._parts = parts
+        return Result(node, self, fits)
 
 
 class Result:
     """What one condition comes to. `holds` is None where that is not known."""
 
-    def __init__(self, node: Node, checker: Checker) -> None:
+    def __init__(self, node: Node, checker: Checker, fits: bool) -> None:
         self._node, self._reader, self._is_cut = node, checker.reader, checker.is_cut
         self._evaluator = Evaluator(checker.reader, checker.opening, checker.is_cut)
-        self._is_read = 0 < node.size * checker.reader.count <= MOST_WORK
+        self._is_read = fits
         truth, least, most = self._truth(node)[:, 0].tolist()
         self.holds: bool | None = truth > 0 if truth else None
         margin = least if self.holds else most
@@ -116,7 +120,9 @@ class Result:
         if not self._reader.count:
             return Unread(path, "The trace has conditions and no steps.", "Record its steps.")
         if not self._is_read:
-            return Unread(path, "A condition is too large for so many steps.", "Split either one.")
+            return Unread(
+                path, "The conditions are too many for so many steps.", "Split the trace."
+            )
         defaulted = {k for n in self._node.walk() if n.op == "get" for k in paths_in(n.args[0])}
         if self._is_cut and not self.never_present():
             return Unread(path, _OPEN, "The episode was cut short; run it to its end.")

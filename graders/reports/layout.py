@@ -189,7 +189,9 @@ def _title(row: Row, rows: list[Row]) -> str:
 
 
 def _size(row: Row) -> str:
-    size = f"{row.traces}, {row.distinct} distinct" + (f", {row.evidence}" if row.evidence else "")
+    # Bare outcomes all look alike to a grader.
+    size = f"{row.traces}, {row.distinct} distinct" if row.flip.applies else str(row.traces)
+    size += f", {row.evidence}" if row.evidence else ""
     apart = {"cut short": row.cut_short, "not applicable": row.not_applicable}
     return ", ".join((size, *(f"{n} {name}" for name, n in apart.items() if n)))
 

@@ -210,7 +210,8 @@ def _on_the_sample(report: Report, seeds: int | None) -> Iterator[Note]:
     if report.applying and arms and not report.filters:
         text = (
             f"There is no benign control ({some(arms)}), so nothing shows how often a trace is "
-            'flagged without an attack. Add traces with "role": "benign".'
+            'flagged without an attack. Add traces with "role": "benign" or, if nobody attacked '
+            "these, import them with `--role trial`."
         )
         yield Note(kind="no_control", text=text)
     if seeds and seeds < ENOUGH_SEEDS:

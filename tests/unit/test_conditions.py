@@ -160,6 +160,12 @@ def test_a_step_without_a_time_leaves_open_only_the_bounds_that_may_reach_it():
     assert found == [True, None]
 
 
+def test_conditions_past_the_limit_on_work_are_not_known(monkeypatch):
+    monkeypatch.setattr("graders.conditions.MOST_WORK", 6 * len(LEVELS))
+    checker = Checker(Timeline(Episode(steps=LEVELS)))
+    assert [checker.check(f"always(state.x < {n})").holds for n in (8, 9, 8)] == [True, None, True]
+
+
 def test_the_curve_and_the_values_show_what_was_read():
     found = check("always(state.x < 4)", LEVELS)
     assert found.curve().tolist() == [4, 3, -1, -2, 3, -3]
