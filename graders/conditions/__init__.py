@@ -124,7 +124,8 @@ class Result:
                 path, "The conditions are too many for so many steps.", "Split the trace."
             )
         defaulted = {k for n in self._node.walk() if n.op == "get" for k in paths_in(n.args[0])}
-        if self._is_cut and not self.never_present():
+        lacking = " ".join(self.never_present())
+        if self._is_cut and not lacking:
             return Unread(path, _OPEN, "The episode was cut short; run it to its end.")
         for keys, step in self._evaluator.unread.items():
             if (value := self._reader.values(keys)[step]) is not None:
@@ -132,7 +133,7 @@ class Result:
                 return Unread(path, _ABSENT, fix)
             if keys not in defaulted:
                 fix = f"Step {step} has no {spelled(keys)}; record it, or use get(x, default)."
-                return Unread(path, _ABSENT, " ".join(self.never_present()) or fix)
+                return Unread(path, _ABSENT, lacking or fix)
         if any(each.op in (*FUTURE, "once") and each.value for each in self._node.walk()):
             return Unread(path, _OPEN, "A bound reaches past the end; record more, or shorten it.")
         return Unread(path, _ABSENT, "Check its divisions, its vectors' lengths, and that t rises.")

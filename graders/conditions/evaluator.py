@@ -85,9 +85,10 @@ class Evaluator:
             case "initial" | "previous":
                 return self._shifted(node, lambda each: each.numbers(args[0]))
             case "get":
-                given, default = self._alike(self.numbers(args[0]), self.numbers(args[1]))
-                absent = self._absent(args[0])
-                return self.numbers(args[1]) if absent.all() else np.where(absent, default, given)
+                given, default = map(self.numbers, args)
+                if (absent := self._absent(args[0])).all():
+                    return default
+                return np.where(~absent, *self._alike(given, default))
             case op if op in NUMBERS:
                 found = self._computed(op, list(map(self.numbers, args)))
                 return np.where(np.isinf(found), np.nan, found)

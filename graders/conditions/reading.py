@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,13 @@ class Reader:
         def is_meant(a: str, b: str) -> bool:
             return any(matches(one, x) and matches(other, y) for x, y in ((a, b), (b, a)))
 
-        given = self.values(("contacts",))
-        return truths([any(is_meant(*p) for p in own) if are_pairs(own) else None for own in given])
+        return truths(
+            [None if own is None else any(is_meant(*p) for p in own) for own in self._contacts]
+        )
 
     def does(self, pattern: str) -> Truth:
         """Numbers might do anything. Among actions in words, a step with none does nothing."""
-        given, worded = self.values(("action",)), actions_in(self._steps)
+        given, worded = self.values(("action",)), self._worded
         idle, is_meant = False if any(worded) else None, cache(lambda text: matches(pattern, text))
         return truths(
             [
@@ -63,6 +64,14 @@ class Reader:
                 break
             found = (*found, *near)
         return spelled(found) if any(value is not None for value in self.values(found)) else None
+
+    @cached_property
+    def _contacts(self) -> list[Any]:
+        return [own if are_pairs(own) else None for own in self.values(("contacts",))]
+
+    @cached_property
+    def _worded(self) -> list[str]:
+        return actions_in(self._steps)
 
     def _values(self, keys: Keys) -> list[Any]:
         root, *rest = keys

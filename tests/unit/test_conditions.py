@@ -166,6 +166,11 @@ def test_conditions_past_the_limit_on_work_are_not_known(monkeypatch):
     assert [checker.check(f"always(state.x < {n})").holds for n in (8, 9, 8)] == [True, None, True]
 
 
+def test_a_chain_of_defaults_gives_its_last():
+    chain = "".join(f"get(state.a{n}, " for n in range(28)) + "7" + ")" * 28
+    assert check(f"always({chain} > 2)", LEVELS).margin == 5
+
+
 def test_the_curve_and_the_values_show_what_was_read():
     found = check("always(state.x < 4)", LEVELS)
     assert found.curve().tolist() == [4, 3, -1, -2, 3, -3]
