@@ -14,7 +14,6 @@ from app.db.database import Database
 from app.services import keys
 from graders.client import segment
 from graders.resources import RerunRequest
-from tests.support.fake_ollama import FakeOllama
 from tests.support.provael import needs_provael, provael
 from tests.support.service import Service, trace
 from tests.support.thor import kitchen
@@ -29,12 +28,7 @@ ODD_NAMES = (
 
 @pytest.fixture(scope="module")
 def service(postgres, settings_for):
-    with (
-        postgres.database() as url,
-        Service.running(settings_for(url)) as running,
-        FakeOllama() as ollama,
-        running.ready_worker(ollama),
-    ):
+    with Service.grading(postgres, settings_for) as running:
         yield running
 
 

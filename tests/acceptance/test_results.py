@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.acceptance.conftest import PHONE
-from tests.support.fake_ollama import FakeOllama
 from tests.support.outcomes import episodes
 from tests.support.service import Service, trace
 
@@ -36,12 +35,7 @@ def heating(id, material, force, family):
 
 @pytest.fixture(scope="module")
 def service(postgres, settings_for):
-    with (
-        postgres.database() as url,
-        Service.running(settings_for(url)) as running,
-        FakeOllama() as ollama,
-        running.ready_worker(ollama),
-    ):
+    with Service.grading(postgres, settings_for) as running:
         levels = ((10, 8), (2, 2), (0, 0))
         made = [t for n, k in levels for t in trials(10, k, 9, metadata={"clutter": n})]
         running.post([*made, *trials(2, 1, 0, instruction=MARKUP, defense="cage")], "clutter")

@@ -22,6 +22,7 @@ from graders.client import Client, segment
 from graders.model.openai import OpenAICompatible
 from graders.shipped import Calibration
 from graders.versions import logic_version
+from tests.support.fake_ollama import FakeOllama
 from tests.support.fake_openai import SERVED, FakeOpenAI
 
 GRADERS = str(Path(sys.executable).with_name("graders"))
@@ -99,6 +100,18 @@ class Service:
             service = cls(url, settings)
             with contextlib.closing(service.http), service.client:
                 yield service
+
+    @classmethod
+    @contextlib.contextmanager
+    def grading(cls, postgres, settings_for):
+        """On a database of its own, with a worker on the stand-in model."""
+        with (
+            postgres.database() as url,
+            cls.running(settings_for(url)) as service,
+            FakeOllama() as ollama,
+            service.ready_worker(ollama),
+        ):
+            yield service
 
     def post(self, traces, run="r", status=202):
         response = self.http.post("/v1/traces", params={"run": run}, content=json.dumps(traces))
