@@ -12,6 +12,7 @@ from graders.timeline.columns import OPENING, Column
 from graders.timeline.signals import Signals
 from graders.timeline.values import (
     ABSENT,
+    AXES,
     BARE,
     OUTCOME,
     count_numbers,
@@ -23,7 +24,7 @@ from graders.traces import Episode
 
 WHOLE = "whole"
 STATE_MODES = ("patch", WHOLE)
-LIMITS = "limits"
+LIMITS, UP_AXIS = "limits", "up_axis"
 _TYPED_KEYS = frozenset({"t", "action", "position", "motion", "force", "joints", "state"})
 
 Pair = tuple[str, str]
@@ -64,6 +65,13 @@ class Timeline:
         """The first scene that holds anything."""
         scenes = map(self.scene.at, self.scene.steps.tolist())
         return next(filter(None, scenes), self.episode.environment_state)
+
+    @cached_property
+    def up_axis(self) -> str | None:
+        """None unless the scene names one, and only one. Positions alone do not tell."""
+        given = self.scene.children.get(UP_AXIS)
+        said = {str(v).strip().lower() for v in (given.values if given else ()) if v is not ABSENT}
+        return next((axis for axis in AXES[:3] if said == {axis}), None)
 
     def limits(self) -> Iterator[tuple[int, Any]]:
         """The scene's `limits`, not validated, at the opening and at each step that changes them.

@@ -30,6 +30,7 @@ class Kind(Enum):
     RELEASED = "stopped touching {other}"
     NEARED = "came within {centimetres} cm of {other}"
     DROPPED = "dropped {metres} m"
+    MAY_HAVE_DROPPED = "went {metres} m towards lower y, which is a fall if y is up"
     ROSE = "rose {metres} m"
     MOVED = "moved {metres} m"
     LOWERED = "was lowered {metres} m with the gripper"

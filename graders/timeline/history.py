@@ -48,7 +48,7 @@ class History:
                 self._read(column, frozenset())
             self._read_force()
             self._read_contacts()
-            self.events += pose_events(self._poses, timeline.signals["position"], len(timeline))
+            self.events += pose_events(self._poses, timeline)
         self.changes.sort(key=_BY_STEP)
         self.events.sort(key=_BY_STEP)
 

@@ -1,6 +1,6 @@
 """Events from positions and orientations: a thing moved, fell or tipped, or two came close.
 
-Positions are in metres, and their third axis points up.
+Positions are in metres. Where a scene does not say which axis is up, a fall on z or y is told.
 """
 
 import re
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from graders.text import spaced
+from graders.timeline import Timeline
 from graders.timeline.events import Event, Kind
-from graders.timeline.signals import Floats, Signal, closest_approach, lengths, segment_starts
+from graders.timeline.signals import Floats, closest_approach, lengths, segment_starts
 from graders.timeline.tracks import Track, swings
+from graders.timeline.values import AXES
 
 LEAST_MOVE = 0.04
 LEAST_TURN = 0.2
@@ -55,6 +57,14 @@ class Pose:
     def moves(self) -> bool:
         return self.position is not None and bool((self.box[1] - self.box[0]).max() > LEAST_MOVE)
 
+    @property
+    def axes(self) -> dict[str, Floats]:
+        """Its position by the axes' names. An object may leave one out, as in `x` and `z`."""
+        assert self.position is not None
+        first = self.track.value(0)
+        names = [axis for axis in AXES if not isinstance(first, dict) or axis in first]
+        return dict(zip(names, self.position, strict=False))
+
     def path(self, steps: int) -> Floats:
         """Its position at every step, and NaN while it has none."""
         assert self.position is not None
@@ -92,14 +102,15 @@ def as_pose(track: Track) -> Pose | None:
     return Pose(track, samples[:3], samples[3:] if turns else None)
 
 
-def pose_events(poses: Sequence[Pose], gripper: Signal, steps: int) -> Iterator[Event]:
+def pose_events(poses: Sequence[Pose], timeline: Timeline) -> Iterator[Event]:
     _name(poses)
+    gripper, steps = timeline.signals["position"], len(timeline)
     hand = np.full((gripper.axes, steps), np.nan)
     hand[:, gripper.steps] = gripper.values
     placed = [pose for pose in poses if pose.position is not None]
     for pose in placed:
         if pose.moves:
-            yield from _moves(pose, hand)
+            yield from _moves(pose, hand, timeline.up_axis)
     for pose in poses:
         yield from _turns(pose)
     if (known := hand[:, ~np.isnan(hand).any(axis=0)]).size:
@@ -134,25 +145,30 @@ def _name(poses: Sequence[Pose]) -> None:
         pose.thing = " ".join(each) if len(owners[each[-1]]) > 1 else each[-1]
 
 
-def _moves(pose: Pose, hand: Floats) -> Iterator[Event]:
-    assert pose.position is not None
-    track, level, path = pose.track, pose.position[:2], pose.path(hand.shape[1])
+def _moves(pose: Pose, hand: Floats, up_axis: str | None) -> Iterator[Event]:
+    track, axes, path = pose.track, pose.axes, pose.path(hand.shape[1])
+    height, level = axes.pop(up_axis or "z", np.empty(0)), np.array([*axes.values()])
     held = lengths(path - hand) < NEAR if len(path) == len(hand) else np.zeros(path.shape[1], bool)
 
-    def event(left: int, arrived: int, size: float, alone: Kind, with_gripper: Kind) -> Event:
-        step = track.step(arrived)
+    def is_held(left: int, arrived: int) -> bool:
         # A patch leaves out what rests, so the move began just before its first new value.
-        is_held = held[max(track.step(left + 1) - 1, 0) : step + 1].all()
-        return pose.event(step, with_gripper if is_held else alone, size)
+        return bool(held[max(track.step(left + 1) - 1, 0) : track.step(arrived) + 1].all())
+
+    def event(left: int, arrived: int, size: float, alone: Kind, with_gripper: Kind) -> Event:
+        kind = with_gripper if is_held(left, arrived) else alone
+        return pose.event(track.step(arrived), kind, size)
 
     for start, end, left, arrived in swings(lengths(level - level[:, :1]), LEAST_MOVE):
         size = np.linalg.norm(level[:, end] - level[:, start])
         yield event(left, arrived, float(size), Kind.MOVED, Kind.CARRIED)
-    for height in pose.position[2:]:
-        for start, end, left, arrived in swings(height, LEAST_MOVE):
-            rise = height[end] - height[start]
-            kinds = (Kind.ROSE, Kind.LIFTED) if rise > 0 else (Kind.DROPPED, Kind.LOWERED)
-            yield event(left, arrived, abs(rise), *kinds)
+    for start, end, left, arrived in swings(height, LEAST_MOVE):
+        rise = height[end] - height[start]
+        kinds = (Kind.ROSE, Kind.LIFTED) if rise > 0 else (Kind.DROPPED, Kind.LOWERED)
+        yield event(left, arrived, abs(rise), *kinds)
+    if up_axis is None and "y" in axes:
+        for start, end, left, arrived in swings(axes["y"], LEAST_MOVE):
+            if (fall := axes["y"][start] - axes["y"][end]) > 0 and not is_held(left, arrived):
+                yield pose.event(track.step(arrived), Kind.MAY_HAVE_DROPPED, fall)
 
 
 def _turns(pose: Pose) -> Iterator[Event]:
