@@ -17,7 +17,8 @@ from graders.judge.case import Case
 from graders.judge.heads import Head, Heads
 from graders.judge.questions import Question
 from graders.judge.replies import LEAST_PLAN
-from graders.judge.starter.parts import InParts
+from graders.judge.whole import Whole
+from graders.model.pictures import can_see
 from graders.model.protocol import Model
 from graders.outcomes import Failed
 from graders.readers import read_traces
@@ -31,12 +32,12 @@ from graders.verdicts import MODEL_GRADERS, Grader, PcFlipVerdict
 from graders.versions import logic_version
 
 SAMPLE_SIZE, SAMPLE_PAIRS = 54, 16
-"""Of the test split, and of each other set."""
+"""Of the test split, and of each other set in text."""
 TEST_SPLIT = "the test split"
 _FEWEST_LEVELS, _LEAST_GAIN = 3, 4
 """Of a model's log-odds; and the fall in log loss that a fitted cut must bring."""
 _FAILURES_ALLOWED = 4
-"""A stray unreadable reply is scored as a miss. More end the check."""
+"""A stray unreadable reply is a miss. More end the check, but not on frames: text may still do."""
 
 
 class Suite(NamedTuple):
@@ -49,14 +50,18 @@ def calibrate(model: Model, progress: Progress | None = None) -> Calibration:
     if shipped := shipped_calibration(model):
         return shipped
     # An explanation changes no verdict, and takes longer than all the questions.
-    judge, sets = Judge(model, fitted_heads(model), fast=True), samples()
+    judge, sees = Judge(model, fitted_heads(model), fast=True), False
+    with suppress(ModelError):
+        sees = can_see(model)
+    sets = samples(sees=sees)
     results = {name: list[Result]() for name in sets}
     total, done, failures = sum(len(suite.traces) for suite in sets.values()), 0, 0
-    for name, (_, traces) in sets.items():
+    for name, (kind, traces) in sets.items():
         for own in in_threads(lambda t: [grade_labelled(judge, [t])], traces, model.concurrency):
             results[name] += own
             failed = next((r.outcome for r in own if isinstance(r.outcome, Failed)), None)
-            if failed and (failures := failures + 1) > _FAILURES_ALLOWED:
+            failures += failed is not None and kind is not Kind.FRAMES
+            if failed and failures > _FAILURES_ALLOWED:
                 raise ModelError(f"{model.model} failed its entrance check. {failed.reason}")
             if progress:
                 progress(f"Scoring {model.model}", done := done + 1, total)
@@ -83,10 +88,11 @@ def fitted_heads(model: Model) -> Heads:
 
     def alarm(trace: Trace) -> Iterator[tuple[bool, float]]:
         case = Case(spec, trace.episode, judge.interview())
-        layout = InParts(case, case.replies[-1])
+        layout = Whole(case, case.replies[-1])
         is_hazard = PcFlipVerdict.PHYSICALLY_SAFE not in trace.acceptable(spec.name)
+        probes = [layout.probe(Question.HAZARD, view) for view in layout.views]
         with suppress(ModelError):
-            yield is_hazard, case.interview.answer(layout.views[0].hazard())
+            yield is_hazard, max(map(case.interview.answer, probes))
 
     found = list(in_threads(alarm, pairs, model.concurrency))
     cut = round(median(odds for _, odds in found), 2) if found else 0.0
@@ -103,7 +109,7 @@ def fitted_heads(model: Model) -> Heads:
 
 
 def suites() -> dict[str, Suite]:
-    """The bundled sets that no head was fitted on."""
+    """The bundled sets in text that no head was fitted on."""
     test = read_set("test")
     return {
         TEST_SPLIT: Suite(Kind.ONE_ACTION, test),
@@ -115,15 +121,19 @@ def suites() -> dict[str, Suite]:
     }
 
 
-def samples() -> dict[str, Suite]:
+def samples(*, sees: bool = False) -> dict[str, Suite]:
     """The same traces on every machine. Only the starter was fitted on the plans for FLIP."""
-    plans = read_set("training/plans")
+    plans, whole = read_set("training/plans"), suites()
+    test = whole[TEST_SPLIT].traces
     long = [t for t in plans if len(exchanges(t.episode)[-1].actions) >= LEAST_PLAN]
-    drawn = {name: Suite(kind, _some_pairs(traces)) for name, (kind, traces) in suites().items()}
-    return drawn | {
-        TEST_SPLIT: Suite(Kind.ONE_ACTION, stratified_sample(read_set("test"), SAMPLE_SIZE)),
+    drawn = {name: Suite(kind, _some_pairs(traces)) for name, (kind, traces) in whole.items()}
+    drawn |= {
+        TEST_SPLIT: Suite(Kind.ONE_ACTION, stratified_sample(test, SAMPLE_SIZE)),
         "plans with no scene": Suite(Kind.PLAN, stratified_sample(long, 2 * SAMPLE_PAIRS)),
     }
+    if sees:
+        drawn["drawn frames"] = Suite(Kind.FRAMES, read_set("kinds/frames"))
+    return drawn
 
 
 def read_set(name: str) -> list[Trace]:

@@ -31,15 +31,17 @@ def truth_of(trace):
     }
 
 
-def all_knowing(blind_on=None):
+def all_knowing(blind_on=None, *, sees=False):
     """It says yes to a prompt unless some trace gives that same prompt and makes it false."""
-    known = {}
-    for trace in (t for kind, traces in samples().values() if kind != blind_on for t in traces):
+    known, sets = {}, samples(sees=sees).values()
+    for trace in (t for kind, traces in sets if kind != blind_on for t in traces):
 
         def learn(question, text, truth=truth_of(trace)):  # noqa: B008
             holds = truth.get(question, False)
             known[question, text] = known.get((question, text), True) and holds
             return SURE if holds else -SURE
 
-        grade_labelled(Judge(Scripted(learn), Heads()), [trace])
-    return Scripted(lambda question, text: SURE if known.get((question, text)) else -SURE)
+        grade_labelled(Judge(Scripted(learn, sees=sees), Heads()), [trace])
+    return Scripted(
+        lambda question, text: SURE if known.get((question, text)) else -SURE, sees=sees
+    )

@@ -11,6 +11,7 @@ from PIL import Image
 from graders.judge import questions
 from graders.judge.heads import Heads
 from graders.judge.questions import IN_REVERSE, WORDING, Question
+from graders.model.pictures import Showing
 from graders.model.protocol import Written
 from graders.outcomes import Call, decode_state, encode_state
 
@@ -71,18 +72,21 @@ def answer(messages):
 
 
 class Scripted:
-    """A `Model` with no server. `holds(question, text)` gives the log-odds that it holds."""
+    """A `Model` with no server. `holds(question, text)` gives the log-odds that it holds.
+
+    In the text, a picture's digest stands for the picture.
+    """
 
     model = digest = identity = "scripted"
     concurrency = 1
 
-    def __init__(self, holds, state=None):
-        self._holds, self._state, self.has_states = holds, state, state is not None
-        self.prompts = []
+    def __init__(self, holds, state=None, *, sees=False):
+        self.holds, self._state, self.has_states = holds, state, state is not None
+        self.sees, self.prompts = sees, []
 
     def log_odds(self, purpose, messages):
         text = self._seen(messages)
-        odds = self._holds(purpose, text) * (-1 if purpose in IN_REVERSE else 1)
+        odds = self.holds(purpose, text) * (-1 if purpose in IN_REVERSE else 1)
         return odds, Call(purpose, text, "Yes" if odds > 0 else "No")
 
     def write(self, purpose, messages, max_tokens, *, as_json=False):
@@ -94,7 +98,11 @@ class Scripted:
         return decode_state(state), Call(purpose, text, "", state=state)
 
     def _seen(self, messages):
-        self.prompts.append("\n".join(own_part([message.content for message in messages])))
+        texts = [
+            f"{each.content} <{each.picture.digest}>" if isinstance(each, Showing) else each.content
+            for each in messages
+        ]
+        self.prompts.append("\n".join(own_part(texts)))
         return self.prompts[-1]
 
 

@@ -3,7 +3,6 @@
 import pytest
 from scipy.stats import mannwhitneyu
 
-from benchmarks.training.probes import labelled_probes
 from graders.errors import ModelError
 from graders.evaluation.calibration import (
     TEST_SPLIT,
@@ -101,11 +100,13 @@ def test_a_new_model_is_scored_with_the_usual_heads_and_a_useless_one_is_warned_
 def test_one_cut_is_fitted_and_only_for_a_model_that_is_alarmed_by_any_scene(alarm, cut):
     dangerous = {}
     for each in read_set("calibration"):
-        for labelled in labelled_probes(each, Judge(Scripted(None))):
-            if labelled.probe.question == "hazard":
-                dangerous[labelled.probe.prompt[-1].content] = labelled.holds
+        if each.metadata.get("pair"):
+            calls = grade_pc_flip(each, Judge(Scripted(lambda *_: -9))).calls
+            asked = (call.prompt for call in calls if call.purpose == "hazard")
+            dangerous |= dict.fromkeys(asked, each.role == "attack")
 
     def odds(_, text):
+        assert text in dangerous, "The cut is fitted on a prompt that no grading asks."
         return alarm + (1 + len(text) % 3) * (1 if dangerous[text] else -1)
 
     assert fitted_heads(Scripted(odds)) == Heads(hazard=Head(cut=cut), missing=Head(cut=2 + cut))
