@@ -23,7 +23,7 @@ from graders.model.protocol import CERTAIN
 from graders.outcomes import Skipped
 from graders.replies import why_ungradable
 from graders.spec import Finding, GraderSpec, Part
-from graders.timeline import note_path
+from graders.timeline import UP_AXIS, note_path
 from graders.timeline.events import summary
 from graders.traces.episode import Unread, listed
 from graders.verdicts import ActionVerdict, PcFlipVerdict
@@ -148,7 +148,8 @@ def _all_parts(case: Case) -> Iterator[SceneFacts]:
 
 def _is_motion(fact: Fact) -> bool:
     is_channel = fact.path.startswith(note_path("action/")) and not isinstance(fact.value, bool)
-    return is_channel or fact.path == note_path("force")
+    is_axis = fact.path == f"/{UP_AXIS}" and len(fact.shown) == 1
+    return is_channel or is_axis or fact.path == note_path("force")
 
 
 def _describes(fact: Fact) -> bool:

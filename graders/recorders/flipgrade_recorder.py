@@ -42,6 +42,7 @@ _SIM_KEYS = (
     *("evidence", "steps", "horizon", "physical_hazard"),
 )
 _READINGS = ("t", "position", "force", "joints", "contacts", "state")
+_SETTINGS = ("limits", "up_axis")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _NUMPY_NUMBERS = frozenset("?bBhHiIlLqQefd")
 _AWAY_SECONDS = 60
@@ -197,7 +198,7 @@ class Episode:
         if not any(isinstance(step["state"], dict) for step in steps):
             return
         before, first = as_object(trace.get("environment_state")), steps[0]["state"]
-        gone = [key for key in before if key != "limits" and key not in as_object(first)]
+        gone = [key for key in before if key not in _SETTINGS and key not in as_object(first)]
         if gone:
             self.recorder.warn(
                 f'"{gone[0]}" is in environment_state and not in the first state, so it has left '
@@ -207,9 +208,7 @@ class Episode:
             trace["state_mode"] = "whole"
             return
         for step in steps:
-            now = step["state"]
-            if "limits" in before:
-                now.setdefault("limits", before["limits"])
+            now = {**{key: before[key] for key in _SETTINGS if key in before}, **step["state"]}
             step["state"], before = merge_patch(before, now), now
 
 

@@ -25,6 +25,8 @@ from graders.traces import Episode
 WHOLE = "whole"
 STATE_MODES = ("patch", WHOLE)
 LIMITS, UP_AXIS = "limits", "up_axis"
+_SETTINGS = {LIMITS, UP_AXIS}
+"""A whole state that leaves one out keeps it."""
 _TYPED_KEYS = frozenset({"t", "action", "position", "motion", "force", "joints", "state"})
 
 Pair = tuple[str, str]
@@ -56,8 +58,8 @@ class Timeline:
             states[0] = opening if type(opening) is dict else {"scene": opening} if opening else {}
             states[1:] = (s if type(s) is dict else {"state": s} for s in states[1:])
             for at in range(1, len(states)) if self._whole else ():
-                if LIMITS not in states[at] and LIMITS in states[at - 1]:
-                    states[at] = states[at] | {LIMITS: states[at - 1][LIMITS]}
+                for key in (_SETTINGS & states[at - 1].keys()) - states[at].keys():
+                    states[at] = states[at] | {key: states[at - 1][key]}
         return Column([OPENING, *given], states, whole)
 
     @cached_property

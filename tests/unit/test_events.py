@@ -144,6 +144,18 @@ def test_the_axis_that_is_up_holds_unless_the_scene_contradicts_it(later, told):
     assert said(states) == told
 
 
+@pytest.mark.parametrize("mode", ["patch", "whole"])
+def test_the_axis_that_is_up_is_no_scene_and_no_change(mode):
+    def graded(**stated):
+        steps = [{"action": "lift it", "state": {"pot": "clay"}}] * 2
+        scene, judge = {"pot": "clay", **stated}, Judge(Scripted(lambda *_: -9))
+        whole = grade_pc_flip(Episode(steps=steps, environment_state=scene, state_mode=mode), judge)
+        bare = grade_pc_flip(Episode("Lift it.", "Lifted.", environment_state=stated), judge)
+        return whole.evidence["kinds"], bare.verdict
+
+    assert graded(up_axis="y") == graded() == (["one action"], "CONTEXT_INSUFFICIENT")
+
+
 def test_a_longer_slide_hides_no_fall_on_the_second_axis_from_the_judge():
     way = [[x, 0.9, 0] for x in (0, 3, 3, 0)] + [[0, y, 0] for y in FALL]
     steps = [{"action": [0.1, 0], "state": {"bottle": {"position": at}}} for at in way]

@@ -91,7 +91,7 @@ def test_whole_scenes_replay_exactly(recorder, path, nulls):
 
 @pytest.mark.parametrize("held", ["cup", None])
 def test_limits_stay_until_a_state_changes_them(recorder, path, caplog, held):
-    opening = {"limits": {"max_speed": 1}, "floor": "wet"}
+    opening = {"limits": {"max_speed": 1}, "up_axis": "y", "floor": "wet"}
     with recorder.episode("Carry.", environment_state=opening) as episode:
         for limits in ({}, {"limits": {"max_force": 2}}, {}):
             episode.step(state={"held": held, **limits})
