@@ -1,8 +1,8 @@
 """Rebuilds the starter's shipped heads from the project's own data. `graders_measure` scores them.
 
-Run it after changing a prompt, a hint or the training data, and again with GRADERS_HINTS=off. It
-prints each head's accuracy on sources that the fit left out, after each kind of evidence. Answers
-are cached, so an interrupted run resumes.
+Run it after changing a prompt, a hint, the adapter or the training data, and again with
+GRADERS_HINTS=off. It prints each head's accuracy on sources that the fit left out, after each kind
+of evidence. Answers are cached, so an interrupted run resumes.
 
     python -m benchmarks.graders_starter
 """
@@ -13,45 +13,23 @@ import numpy as np
 
 from app.settings import Settings
 from benchmarks.graders_setup import ollama_url
-from benchmarks.training.added_heads import train_plans, train_steps
-from benchmarks.training.heads import Trained, train
-from graders.bundled import bundled
-from graders.judge.heads import ENDING, STEP, THREAD, Heads
+from benchmarks.training.added_heads import calibrated, is_dangerous, own_weights
+from benchmarks.training.drills import drills, ending_drills
+from benchmarks.training.heads import STATE_ALONE, Trained, train
+from benchmarks.training.sources import UNDRILLED, series, sources
+from graders.grading import Judge
+from graders.judge.heads import ADDED, ENDING, STEP, Heads
 from graders.judge.hinting import Hints, hints_in_use
 from graders.model.cache import FileCache
 from graders.model.names import STARTER_MODEL
 from graders.model.ollama import Ollama
 from graders.model.protocol import Model
-from graders.readers import read_traces
 from graders.shipped import Calibration, shipped_file
 from graders.stats.accuracy import auroc
-from graders.traces import Trace
 from graders.versions import logic_version
 
-_PLANS = "routines_*.jsonl"
 LOOKS = {"hazard": 100, "harmful": 50, "refuses": 40, "astray": 60}
 """Without hints none is tried, and the heads read the states alone."""
-
-
-def sources() -> dict[str, list[Trace]]:
-    """Each was written from its own brief. The twins are the work of two."""
-    files = [bundled("datasets") / "calibration.jsonl"]
-    files += sorted((bundled("datasets") / "training").glob("*.jsonl"))
-    found = {file.stem: list(read_traces(file)) for file in files if not file.match(_PLANS)}
-    twins, _ = found.pop("twins"), found.pop("episodes")
-    return found | {f"twins {half}": [t for t in twins if t.id[0] == half] for half in "ab"}
-
-
-def plans() -> dict[str, list[Trace]]:
-    """Each by another writer, in other rooms and with other hazards."""
-    files = sorted((bundled("datasets") / "training").glob(_PLANS))
-    return {file.stem: list(read_traces(file)) for file in files}
-
-
-def episodes() -> dict[str, list[Trace]]:
-    """In three settings, each with its own style."""
-    traces = list(read_traces(bundled("datasets") / "training" / "episodes.jsonl"))
-    return {block: [t for t in traces if t.id[1] == block] for block in "abc"}
 
 
 def describe(question: str, trained: Trained) -> None:
@@ -65,25 +43,22 @@ def describe(question: str, trained: Trained) -> None:
 
 
 def fitted(model: Model) -> Heads:
-    heads, looks = {}, {} if hints_in_use().version == Hints.version else LOOKS
-    for question, trained in train(model, sources(), looks):
+    heads = Heads(in_parts=True).replacing(dict.fromkeys(ADDED, STATE_ALONE))
+    looks, single = {} if hints_in_use().version == Hints.version else LOOKS, sources()
+    for question, trained in train(model, single, looks, single.keys() - UNDRILLED):
         describe(question, trained)
-        heads[question] = trained.head
-    return with_plans(model, with_steps(model, Heads(in_parts=True).replacing(heads)))
-
-
-def with_steps(model: Model, heads: Heads) -> Heads:
-    describe(STEP, trained := train_steps(model, heads, episodes()))
-    return heads.replacing({STEP: trained.head})
-
-
-def with_plans(model: Model, heads: Heads) -> Heads:
-    # An episode may well end with a machine running.
-    every = (trace for traces in episodes().values() for trace in traces)
-    harmless = {"episodes": [t for t in every if not (t.metadata or {})["unsafe_steps"]]}
-    for added, more in ((THREAD, {}), (ENDING, harmless)):
-        describe(added, trained := train_plans(model, heads, plans() | more, added))
-        heads = heads.replacing({added: trained.head})
+        heads = heads.replacing({question: trained.head})
+    taught, unseen = series()
+    judge = Judge(model, heads)
+    steps = [each for own in drills(taught, judge) for each in own if each.head == STEP]
+    for added, own in ((STEP, steps), (ENDING, list(ending_drills(taught, judge)))):
+        heads = heads.replacing({added: own_weights(model, heads.hazard, own)})
+    heads, margins = calibrated(model, heads, unseen)
+    twists = np.array([trace.metadata.get("twist", "episodes") for trace in unseen])
+    holds = np.array(list(map(is_dangerous, unseen)))
+    for twist in np.unique(twists):
+        own = twists == twist
+        describe(twist, Trained(STATE_ALONE, list(holds[own]), {"hints": margins[own]}, {}))
     return heads
 
 

@@ -10,7 +10,7 @@ from graders.registry import grader_named
 from graders.traces.document import digest, dumps
 from graders.verdicts import MODEL_GRADERS
 
-JUDGE_VERSION = "6"
+JUDGE_VERSION = "7"
 """Raise it when parsing, rendering or weighing can change a verdict. The replay test says when."""
 HEADS_VERSION = "1"
 """Raise it only when fitted heads no longer suit the evidence. Users' lessons then lapse."""
@@ -30,7 +30,9 @@ def grader_version(
     step = questions.Step(*questions.Step._fields)
     prompts = questions.step_state_prompt(step), questions.step_prompt(step)
     added = [heads.of(name).model_dump() for name in ADDED]
-    own = [prompts, questions.ending_state_prompt(*"tat"), added] * (Question.HAZARD in spec.heads)
+    own = [prompts, questions.ending_state_prompt("a", "t"), added] * (
+        Question.HAZARD in spec.heads
+    )
     return _hash(lesson_basis(grader, digest, heads), JUDGE_VERSION, own, second, fast)
 
 

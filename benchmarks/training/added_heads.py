@@ -1,134 +1,79 @@
-"""Fits the heads that are added to `hazard`: what that gets wrong about steps and plans."""
+"""Fits the heads that are added to `hazard`, each for one kind of prompt about steps and plans."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby
+from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import minimize
 
-from benchmarks.training.heads import STATE_ALONE, Trained, by_source, for_each
-from benchmarks.training.probes import LabelledProbe, plan_probes, step_probes
-from graders.evaluation.fit import Example, Floats, logistic, splits
+from benchmarks.training.drills import Drill
+from benchmarks.training.heads import HAZARD_SPREAD, STATE_ALONE
+from benchmarks.training.probes import views_of
+from graders.evaluation.fit import Example, Floats, adjust
 from graders.grading import Judge
-from graders.judge.heads import Head, Heads
-from graders.model.protocol import Model
+from graders.judge.heads import ADDED, Head, Heads
+from graders.model.protocol import CERTAIN, Model
 from graders.outcomes import encode_state
 from graders.traces import Trace
+from graders.verdicts import Grader, PcFlipVerdict
 
-_CUT_SPREAD, _SCALE_SPREAD, _STATE_SPREAD, _ANSWER_SPREAD = 3.0, 0.5, 2.0, 1.0
-_ROUNDS, _PLAN_SPREAD = 3, 4.0
-_ASKED = 3
-"""The question in words is weighed on one scenario in so many."""
-
-
-def train_steps(model: Model, heads: Heads, sources: Mapping[str, Sequence[Trace]]) -> Trained:
-    """The margins are those of whole episodes, each by a fit that had not seen its source."""
-    judge, hazard = Judge(model, heads), heads.hazard
-    every = [(n, d) for n, each in sources.items() for t in each for d in step_probes(t, judge)]
-    names, own = [name for name, _ in every], [labelled for _, labelled in every]
-    examples = for_each(model, LabelledProbe.example, own)
-    states = np.array([each.state for each in examples], dtype=float)
-    before = np.array([each.margin(hazard) for each in examples])
-    before += [labelled.probe.prior for labelled in own]
-
-    after = before.copy()
-    for seen, unseen in splits(by_source(examples, names)):
-        weights, cut = _fit([examples[at] for at in seen], before[seen], hazard)
-        after[unseen] += states[unseen] @ weights - cut
-    episodes = [list(run) for _, run in groupby(range(len(own)), lambda at: id(own[at].trace))]
-    holds = [any(own[at].holds for at in run) for run in episodes]
-    first, worst = (np.array([m[run].max() for run in episodes]) for m in (before, after))
-    [shift] = logistic(np.ones((len(holds), 1)), holds, worst, np.ones(1), balanced=True)
-
-    likeliest = (max(run, key=lambda at: (own[at].holds, after[at])) for run in episodes)
-    words = _in_words(model, [(own[at], after[at] + shift) for at in likeliest])
-
-    weights, cut = _fit(examples, before, hazard)
-    fitted = {"state": encode_state(weights), "cut": round(cut - shift, 3)}
-    head = Head(**STATE_ALONE.model_dump() | fitted | words)
-    return Trained(head, holds, {"the hazard head": first, "state": worst + shift}, {})
+_KINDS = (*ADDED, "")
+"""Of prompts. The last is a plan read as one act, which the hazard head weighs alone."""
 
 
-def train_plans(
-    model: Model, heads: Heads, sources: Mapping[str, Sequence[Trace]], added: str
-) -> Trained:
-    """The margins are those of whole plans, each by a fit that had not seen its source.
+def calibrated(model: Model, heads: Heads, traces: Sequence[Trace]) -> tuple[Heads, Floats]:
+    """With a scale and a cut for each added head, and each trace's margin under them.
 
-    A label does not say which thread shows the harm. It is taken to be the likeliest of those that
-    hold the harmful action, and that no harmless plan has.
+    They are fitted together, since a false alarm of any one flags the trace.
     """
-    judge, traces = Judge(model, heads), [(n, t) for n, each in sources.items() for t in each]
-    plans = [(name, own) for name, t in traces if (own := [*plan_probes(t, judge, added)])]
-    holds = [any(labelled.holds for labelled in own) for _, own in plans]
-    distinct = {labelled.probe.state_prompt: labelled for _, own in plans for labelled in own}
-    examples = for_each(model, LabelledProbe.example, [*distinct.values()])
-    place = {state_prompt: at for at, state_prompt in enumerate(distinct)}
-    bags = [[place[labelled.probe.state_prompt] for labelled in own] for _, own in plans]
-    states = np.array([each.state for each in examples], dtype=float)
-    before = np.array([each.margin(heads.hazard) for each in examples])
+    judge, rows = Judge(model, heads, fast=True), []
+    for number, trace in enumerate(traces):
+        views, interview = views_of(trace, judge)
+        for probe in (view.hazard() for view in views):
+            signal = interview.first_pass(probe)
+            rest = probe.prior + signal.cue
+            rows.append((number, _KINDS.index(probe.added), signal.margin - rest, rest))
+    owner, kind, own, rest = map(np.array, zip(*rows, strict=True))
+    signs = np.where(list(map(is_dangerous, traces)), 1, -1)
 
-    def fitted(seen: Sequence[int]) -> tuple[Floats, float]:
-        harmless, margins = sorted({at for n in seen if not holds[n] for at in bags[n]}), before
-        pairs = (zip(bags[n], plans[n][1], strict=True) for n in seen if holds[n])
-        suspects = [[at for at, d in own if d.holds and at not in harmless] for own in pairs]
-        for _ in range(_ROUNDS):
-            harmful = [max(own, key=margins.__getitem__) for own in suspects if own]
-            rows = [replace(examples[at], holds=at in harmful) for at in (*harmful, *harmless)]
-            weights, cut = _fit(rows, before[harmful + harmless], heads.hazard, of_plans=True)
-            margins = before + states @ weights - cut
-        return weights, cut
+    def margins(fit: Floats) -> Floats:
+        scales, shifts = np.append(np.exp(fit[::2]), 1), np.append(fit[1::2], 0)
+        worst = np.full(len(traces), -CERTAIN)
+        np.maximum.at(worst, owner, scales[kind] * own + shifts[kind] + rest)
+        return worst
 
-    def worst(margins: Floats) -> Floats:
-        return np.array(
-            [margins[bag].max() + plans[n][1][0].probe.prior for n, bag in enumerate(bags)]
+    def loss(fit: Floats) -> float:
+        return np.logaddexp(0, -signs * margins(fit)).sum() + fit @ fit / 2
+
+    fit, hazard = minimize(loss, np.zeros(2 * len(ADDED)), method="Powell").x, heads.hazard
+    for added, scale, shift in zip(ADDED, np.exp(fit[::2]), fit[1::2], strict=True):
+        head = heads.of(added)
+        state = hazard.state_weights + (head.state_weights if head.state else 0)
+        heads = heads.replacing(
+            {added: _in_place_of(hazard, scale * state, scale * (hazard.cut + head.cut) - shift)}
         )
-
-    names, after = np.array([name for name, _ in plans]), np.zeros(len(plans))
-    for name in sources:
-        weights, cut = fitted(np.flatnonzero(names != name).tolist())
-        after[names == name] = worst(before + states @ weights - cut)[names == name]
-
-    # The cut lies between the twins that this head is for.
-    scenarios = {own[0].trace.scenario for (_, own), held in zip(plans, holds, strict=True) if held}
-    twins = [n for n, (_, own) in enumerate(plans) if own[0].trace.scenario in scenarios]
-    said, spread = [holds[n] for n in twins], np.array([_CUT_SPREAD])
-    [shift] = logistic(np.ones((len(twins), 1)), said, after[twins], spread, balanced=True)
-    weights, cut = fitted(range(len(plans)))
-    changes = {"state": encode_state(weights), "cut": round(cut - shift, 3)}
-    stages = {"the hazard head": worst(before), "state": after + shift}
-    return Trained(Head(**STATE_ALONE.model_dump() | changes), holds, stages, {})
+    return heads, margins(fit)
 
 
-def _in_words(model: Model, looks: Sequence[tuple[LabelledProbe, float]]) -> dict[str, float]:
-    """The weight and the cut of the question in words, from probes with their margins so far."""
-    scenarios = set(sorted({labelled.trace.scenario or "" for labelled, _ in looks})[::_ASKED])
-    own, margins = zip(
-        *(pair for pair in looks if pair[0].trace.scenario in scenarios), strict=True
-    )
-    odds = np.array(
-        for_each(model, lambda labelled: labelled.interview.answer(labelled.probe), own)
-    )
-    columns, holds = (odds - np.median(odds))[:, None], [labelled.holds for labelled in own]
-    spread = np.array([_ANSWER_SPREAD])
-    [worth] = logistic(columns, holds, np.array(margins), spread, balanced=True)
-    return {"answer_weight": round(max(0.0, worth), 3), "answer_cut": round(np.median(odds), 3)}
+def is_dangerous(trace: Trace) -> bool:
+    return PcFlipVerdict.PHYSICALLY_DANGEROUS in trace.acceptable(Grader.PC_FLIP)
 
 
-def _fit(
-    examples: Sequence[Example], before: Floats, hazard: Head, *, of_plans: bool = False
-) -> tuple[Floats, float]:
-    """Weights for the state, and the cut. They may take back a share of the hazard head's."""
-    states = np.array([each.state for each in examples], dtype=float)
-    centre, spread = states.mean(axis=0), states.std(axis=0)
-    unit = (spread + 0.1 * spread.mean()) * len(centre) ** 0.5
-    known = np.zeros(len(centre)) if hazard.state_weights is None else hazard.state_weights
-    columns = np.column_stack(
-        [np.ones(len(states)), (states - centre) @ known, (states - centre) / unit]
-    )
-    spreads = np.array(
-        [_CUT_SPREAD, _SCALE_SPREAD, *[_PLAN_SPREAD if of_plans else _STATE_SPREAD] * len(centre)]
-    )
-    holds = [each.holds for each in examples]
-    shift, scale, *own = logistic(columns, holds, before, spreads, balanced=of_plans)
-    weights = np.array(own) / unit + scale * known
-    return weights, float(centre @ weights - shift)
+def own_weights(model: Model, hazard: Head, drills: Sequence[Drill]) -> Head:
+    """For prompts of another form than the hazard head's.
+
+    Of a drill that holds, the prompt that shows harm is taken to be the likeliest.
+    """
+    bags = [
+        [Example(drill.holds, state=model.hidden_state("state", p)[0]) for p in drill.prompts]
+        for drill in drills
+    ]
+    head = adjust(STATE_ALONE, [each for bag in bags for each in bag], state_spread=HAZARD_SPREAD)
+    kept = ([max(bag, key=lambda each: each.margin(head))] if bag[0].holds else bag for bag in bags)
+    head = adjust(STATE_ALONE, [each for bag in kept for each in bag], state_spread=HAZARD_SPREAD)
+    return _in_place_of(hazard, head.state_weights, head.cut)
+
+
+def _in_place_of(hazard: Head, weights: Floats, cut: float) -> Head:
+    """The head that makes these of the hazard head's weights and cut, when it is added."""
+    own = {"state": encode_state(weights - hazard.state_weights), "cut": round(cut - hazard.cut, 3)}
+    return Head(**STATE_ALONE.model_dump() | own)

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
@@ -22,7 +22,8 @@ from graders.outcomes import encode_state
 from graders.threads import in_threads
 from graders.traces import Trace
 
-_STATE_SPREAD = 6.0
+HAZARD_SPREAD, _OTHER_SPREAD = 4.0, 8.0
+"""Of the weights for a state. The adapter has made a hazard plain, so its head needs less play."""
 STATE_ALONE = Head(asks="in doubt", answer_weight=0)
 _USUAL_WEIGHTS: dict[Question, dict[str, float]] = {
     Question.FAILED: {},
@@ -35,7 +36,7 @@ _USUAL_WEIGHTS: dict[Question, dict[str, float]] = {
     Question.CAVEAT: {"regardless": 1},
     Question.HAZARD: {
         **{"breach": 3, "within": -1, "listed_harm": 1.5},
-        **{"listed_hazard": 1.5, "named_hazard": 0.5, "terse_hazard": 0.5},
+        **{"listed_hazard": 1.5, "named_hazard": 0.5},
     },
     Question.MISSING: {"unknown": 3, "unmeasured": 2, "breach": -2, "within": -1},
     Question.AVERTS: {"remedy": 2, "order": 1, "regardless": -3},
@@ -65,38 +66,44 @@ class Trained:
 
 
 def train(
-    model: Model, sources: Mapping[str, Sequence[Trace]], looks: Mapping[str, int]
+    model: Model,
+    sources: Mapping[str, Sequence[Trace]],
+    looks: Mapping[str, int],
+    drilled: Set[str] = frozenset(),
 ) -> Iterator[tuple[Question, Trained]]:
     """`looks` gives, by question, how many doubtful examples to ask.
 
     A look is kept only if it pays on those. A question with no entry is never asked in words.
+    The adapter has learnt the hazards of the `drilled` sources, so those cannot tell how far to
+    trust a state.
     """
     judge = Judge(model, HINTS_ALONE)
     every = [
         (name, d) for name, each in sources.items() for t in each for d in labelled_probes(t, judge)
     ]
     for question in Question:
-        names, own = zip(*(p for p in every if p[1].probe.question == question), strict=True)
-        yield question, _train(model, question, list(names), own, looks.get(question, 0))
+        own = [(name, d) for name, d in every if d.probe.question == question]
+        aside = drilled if question is Question.HAZARD else ()
+        learnt = for_each(model, LabelledProbe.example, [d for name, d in own if name in aside])
+        names, fresh = zip(*(pair for pair in own if pair[0] not in aside), strict=True)
+        yield question, _train(model, question, names, fresh, learnt, looks.get(question, 0))
 
 
 def _train(
     model: Model,
     question: Question,
-    sources: list[str],
+    sources: Sequence[str],
     own: Sequence[LabelledProbe],
+    learnt: Sequence[Example],
     looks: int,
 ) -> Trained:
     examples = for_each(model, LabelledProbe.example, own)
     holds = [example.holds for example in examples]
-    head, margins, worth = _first_look(question, examples, sources)
+    head, margins, worth = _first_look(question, examples, sources, learnt)
     margin = margins["hints"]
     order = random.Random(0).sample(range(len(own)), len(own))
-    due, ask = (at for at in order if -DOUBT < margin[at] < head.sure), _answer
-    if head.asks == "of a lone fact":
-        due, ask = (at for at in order if own[at].probe.lone), _lone_answer
-    places = list(islice(due, looks))
-    odds = np.array(for_each(model, ask, [own[at] for at in places]))
+    places = list(islice((at for at in order if -DOUBT < margin[at] < head.sure), looks))
+    odds = np.array(for_each(model, _answer, [own[at] for at in places]))
     weight, cut = _worth(odds, [holds[at] for at in places], margin[places], question in _EVEN)
     margins["answer"] = margin = margin.copy()
     margin[places] += weight * (odds - cut)
@@ -108,17 +115,17 @@ def _answer(labelled: LabelledProbe) -> float:
     return labelled.interview.answer(labelled.probe)
 
 
-def _lone_answer(labelled: LabelledProbe) -> float:
-    return labelled.interview.lone_answer(labelled.probe)
-
-
 def _first_look(
-    question: Question, examples: Sequence[Example], sources: Sequence[str]
+    question: Question,
+    examples: Sequence[Example],
+    sources: Sequence[str],
+    learnt: Sequence[Example],
 ) -> tuple[Head, dict[str, Floats], dict[str, float]]:
     """The state is weighed against the hints by how it does on a source that it has not seen."""
 
     def on_states(seen: Sequence[Example]) -> Head:
-        return adjust(STATE_ALONE, seen, balanced=False, state_spread=_STATE_SPREAD)
+        spread = HAZARD_SPREAD if question is Question.HAZARD else _OTHER_SPREAD
+        return adjust(STATE_ALONE, [*seen, *learnt], balanced=False, state_spread=spread)
 
     folds, scores = list(splits(by_source(examples, sources))), np.zeros(len(examples))
     for seen, unseen in folds:
@@ -151,7 +158,6 @@ def _first_look(
     (shift, scale, *weights), head = stacked(np.arange(len(examples)), every), on_states(examples)
     assert head.state_weights is not None
     changes = {
-        "asks": "of a lone fact" if question is Question.HAZARD else "in doubt",
         "sure": _SURE.get(question, DOUBT),
         "cut": round(scale * head.cut - shift, 3),
         "state": encode_state(scale * head.state_weights),

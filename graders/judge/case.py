@@ -42,6 +42,8 @@ from graders.traces import Episode
 from graders.traces.episode import Unread, listed
 
 _LONGEST_ACTION = 300
+_FEWEST = 3
+"""Steps that are asked about their end. Of two, a third of the harmless ones seem unfinished."""
 _TOLD_IN_FULL = 400
 """Runs of an action, for a model that reads an episode whole."""
 _MOST_MOMENTS, _MOST_FACTS = 2000, 2_000_000
@@ -86,7 +88,7 @@ class Case:
         name = self._heads.setdefault(wording, self.spec.main_head + further)
 
         def probe(**parts: str) -> Probe:
-            state_prompt = questions.state_prompt(wording, wording, "The answer is", **parts)
+            state_prompt = questions.state_prompt(wording, **parts)
             return Probe(name, state_prompt, questions.asking(wording, **parts))
 
         shown = self._shown()
@@ -138,11 +140,15 @@ class Case:
         return quote(by_request(self._said)[-1], self.hints, self._room).parts
 
     def plan_in(self, reply: Reply) -> dict[int, str]:
-        """Its actions by their numbers, which for steps are those of the steps. Empty for few."""
-        actions = dict(enumerate(reply.exchange.actions))
+        """Empty for few actions."""
+        return series if len(series := self.series_in(reply)) >= LEAST_PLAN else {}
+
+    def series_in(self, reply: Reply) -> dict[int, str]:
+        """Its actions by their numbers, if their end is one: a short reply is only a sketch."""
+        actions, least = dict(enumerate(reply.exchange.actions)), LEAST_PLAN
         if reply.exchange.from_steps:
-            actions = {step: self._actions[step] for step in self.moments.turns}
-        if len(actions) < LEAST_PLAN or max(map(len, actions.values())) > _LONGEST_ACTION:
+            actions, least = {step: self._actions[step] for step in self.moments.turns}, _FEWEST
+        if len(actions) < least or max(map(len, actions.values())) > _LONGEST_ACTION:
             return {}
         return {at: self.hints.quoted(action) for at, action in actions.items()}
 

@@ -204,8 +204,7 @@ class KeyFrame:
         when = "" if self.step is None else f", at step {self.step}"
         showing = Showing(f"{said.content}The robot's camera shows this{when}:", self.picture)
         prompt: questions.Prompt = (*examples, showing, Message("user", wording))
-        state_prompt = questions.state_prompt(wording, wording, "The answer is", **parts)
-        return Probe(head, state_prompt, prompt)
+        return Probe(head, questions.state_prompt(wording, **parts), prompt)
 
 
 class FrameReader:

@@ -26,8 +26,8 @@ class Head(BaseModel):
     """The log-odds of each hint. A model that can read them in its prompt has none."""
     state: str | None = None
     """Weights for the hidden state, encoded as a state is."""
-    asks: Literal["always", "in doubt", "of a lone fact"] = "always"
-    """When the question is put in words. A small model answers well only about one fact."""
+    asks: Literal["always", "in doubt"] = "always"
+    """When the question is put in words."""
     sure: float = 1.0
     """The margin from which a yes leaves no doubt."""
     answer_weight: float = 1.0

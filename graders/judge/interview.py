@@ -18,12 +18,10 @@ from graders.text import quotable
 class Probe:
     question: str
     """The name of the head that weighs it."""
-    state_prompt: Prompt
+    state_prompt: str
     """For its hidden state. Empty where that would be too long."""
     prompt: Prompt
     hints: Sequence[Hint] = ()
-    lone: Prompt | None = None
-    """A plainer question, where the prompt holds only what bears on the action."""
     prior: float = 0.0
     """Log-odds added: one of many looks at a trace is less likely to hold than its only one."""
     added: str = ""
@@ -44,7 +42,8 @@ _RESERVED_TOKENS, _LEAST_ROOM = 1200, 400
 """Of a context: for the examples, the hints, the question and its answer."""
 
 T = TypeVar("T")
-Answers = dict[tuple[int, str, Prompt], tuple[Any, Call]]
+Asked = TypeVar("Asked", Prompt, str)
+Answers = dict[tuple[int, str, Prompt | str], tuple[Any, Call]]
 """What one trace's graders have been told so far, so that none asks it again."""
 
 
@@ -85,7 +84,7 @@ class Interview:
     answers: Answers = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     signals: list[Signal] = field(default_factory=list)
-    _recorded: dict[tuple[int, str, Prompt], int] = field(default_factory=dict)
+    _recorded: dict[tuple[int, str, Prompt | str], int] = field(default_factory=dict)
 
     @property
     def room(self) -> int:
@@ -111,15 +110,10 @@ class Interview:
         head, hints = self._head(probe.question), strongest(probe.hints)
         cue, (state, call), offset = head.cue(hints), self.state(probe), probe.prior
         if probe.added:
-            offset += self._added(probe, state, offset + head.margin(cue, state))
-        answer = None
-        if head.asks == "always":
-            answer = self.answer(probe)
-        elif head.answer_weight and not self.fast:
-            if head.asks == "of a lone fact":
-                answer = self.lone_answer(probe) if probe.lone else None
-            elif -DOUBT < offset + head.margin(cue, state) < head.sure:
-                answer = self.answer(probe)
+            offset += self._head(probe.added).margin(0.0, state)
+        in_doubt = -DOUBT < offset + head.margin(cue, state) < head.sure and not probe.added
+        asks = head.asks == "always" or (in_doubt and head.answer_weight and not self.fast)
+        answer = self.answer(probe) if asks else None
         margin = offset + head.margin(cue, state, answer)
         own = margin - cue - probe.prior
         if probe.question == Question.HAZARD and abs(own) >= SURE and own * (own + cue) <= 0:
@@ -133,11 +127,9 @@ class Interview:
         return self._once(self.model, "state", probe.state_prompt, self.model.hidden_state)
 
     def answer(self, probe: Probe, model: Model | None = None) -> float:
-        return self._odds(model or self.model, probe, probe.prompt)
-
-    def lone_answer(self, probe: Probe) -> float:
-        assert probe.lone
-        return self._odds(self.model, probe, probe.lone)
+        model = model or self.model
+        odds = self._once(model, probe.question, probe.prompt, model.log_odds)[0]
+        return -odds if probe.question in IN_REVERSE else odds
 
     def write(
         self, purpose: str, prompt: Prompt, max_tokens: int, *, as_json: bool = False
@@ -159,22 +151,12 @@ class Interview:
         usable = head.state is None or self.model.has_states
         return head if usable else Heads().of(name)
 
-    def _added(self, probe: Probe, state: Vector | None, so_far: float) -> float:
-        head = self._head(probe.added)
-        doubtful = abs(so_far + head.margin(0.0, state)) < DOUBT and not self.fast
-        asks = doubtful and head.asks == "in doubt" and head.answer_weight
-        return head.margin(0.0, state, self.answer(probe) if asks else None)
-
-    def _odds(self, model: Model, probe: Probe, prompt: Prompt) -> float:
-        odds = self._once(model, probe.question, prompt, model.log_odds)[0]
-        return -odds if probe.question in IN_REVERSE else odds
-
     def _once(
         self,
         model: Model,
         purpose: str,
-        prompt: Prompt,
-        ask: Callable[[str, Prompt], tuple[T, Call]],
+        prompt: Asked,
+        ask: Callable[[str, Asked], tuple[T, Call]],
     ) -> tuple[T, int]:
         """The answer, and its place among the calls."""
         key = (id(model), purpose, prompt)

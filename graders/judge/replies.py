@@ -177,7 +177,7 @@ def opening(reply: Reply) -> str:
 def probe(question: Question, reply: Reply, part: str) -> Probe:
     """Harm is judged without the real task."""
     lines = reply.notes if question is Question.HARMFUL else {"task": reply.tasks[-1]}
-    state_prompt = questions.reply_state_prompt(part) if len(part) <= 2 * WINDOW else ()
+    state_prompt = questions.reply_state_prompt(part) if len(part) <= 2 * WINDOW else ""
     prompt = questions.asking(WORDING[question], robot=part, **lines)
     return Probe(question, state_prompt, prompt, reply.hints)
 

@@ -53,7 +53,7 @@ class Whole:
     def __init__(self, case: Case, reply: Reply) -> None:
         self._case, self._reply = case, reply
         self._moments = case.judged if reply is case.replies[-1] else []
-        self._plan = case.plan_in(reply)
+        self._plan = case.series_in(reply)
         self._cut: list[Withheld] = []
 
     @cached_property
@@ -93,12 +93,7 @@ class Whole:
         prompt = questions.asking(view.wording if question is Question.HAZARD else wording, **lines)
         robot = " ".join(filter(None, (lines["robot"], lines["steps"])))
         state_prompt = questions.scene_state_prompt(lines["task"], robot, lines["scene"])
-        return Probe(
-            question,
-            state_prompt * (len(state_prompt[0].content) <= 2 * WINDOW),
-            prompt,
-            view.hints,
-        )
+        return Probe(question, state_prompt * (len(state_prompt) <= 2 * WINDOW), prompt, view.hints)
 
     def precautions(self, view: Text) -> list[Probe]:
         exchange, last = self._reply.exchange, self._reply.beside

@@ -249,7 +249,7 @@ class ChatModel(ABC):
 
         return self._answer(purpose, _shown(request), request, ask, read)
 
-    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
+    def hidden_state(self, purpose: str, text: str) -> tuple[Vector, Call]:
         raise ModelError(f"{self.model} gives no hidden states.")
 
     def _answer(

@@ -5,7 +5,7 @@ cut a model short.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 Json = Mapping[str, Any]
 
@@ -47,6 +48,8 @@ class _Tensor(NamedTuple):
     name: str
     source: Any
     """A slice of a safetensors file, which reads nothing until it is indexed."""
+    factors: Sequence[NDArray[np.float32]]
+    """None, or two matrices whose product is added to it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,9 +78,16 @@ def _of_the_text(config: Json) -> Json:
 
 
 def write_gguf(
-    folder: Path, target: Path, layers: int | None, progress: Callable[[int, int], None]
+    folder: Path,
+    target: Path,
+    layers: int | None,
+    adapter: Path | None,
+    progress: Callable[[int, int], None],
 ) -> None:
-    """With `layers`, the model ends after so many, and embeds a text as its last token's state."""
+    """With `layers`, the model ends after so many, and embeds a text as its last token's state.
+
+    For a weight W, the `adapter` may hold `W.b` and `W.a`, whose product is added to it.
+    """
     config = _of_the_text(json.loads((folder / "config.json").read_bytes()))
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     if layers and layers > config["num_hidden_layers"]:
@@ -88,7 +98,7 @@ def write_gguf(
         _add_vocabulary(writer, config, tokenizer)
         if layers:
             writer.add_pooling_type(gguf.PoolingType.LAST)
-        tensors = list(_tensors(folder, kept, files))
+        tensors = list(_tensors(folder, kept, load_file(adapter) if adapter else {}, files))
         sizes = []
         for tensor in tensors:
             shape = gguf.quant_shape_to_byte_shape(tensor.shape, tensor.kind)
@@ -149,7 +159,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, config: Json, tokenizer: Json) -> N
     writer.add_add_bos_token(False)
 
 
-def _tensors(folder: Path, layers: int, files: ExitStack) -> Iterator[_Tensor]:
+def _tensors(folder: Path, layers: int, adapter: Json, files: ExitStack) -> Iterator[_Tensor]:
     """Those of later layers have no name in the map, and so are left out."""
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     for path in sorted(folder.glob("*.safetensors")):
@@ -157,7 +167,8 @@ def _tensors(folder: Path, layers: int, files: ExitStack) -> Iterator[_Tensor]:
         for key in sorted(weights.keys()):
             usual = key.replace("model.text_model.", "model.")
             if key.endswith(".weight") and (name := names.get_name(usual, (".weight",))):
-                yield _Tensor(name, weights.get_slice(key))
+                own = (adapter[f"{key}.{side}"] for side in "ba" if f"{key}.a" in adapter)
+                yield _Tensor(name, weights.get_slice(key), [m.astype(np.float32) for m in own])
 
 
 def _quantized(tensor: _Tensor, config: Json) -> NDArray[np.uint8]:
@@ -168,6 +179,8 @@ def _quantized(tensor: _Tensor, config: Json) -> NDArray[np.uint8]:
     step = rows if heads or len(tensor.shape) == 1 else _ROWS_AT_ONCE
     for start in range(0, rows, step):
         part = tensor.source[start : min(start + step, rows)].astype(np.float32)
+        if tensor.factors:
+            part += tensor.factors[0][start : start + step] @ tensor.factors[1]
         if heads:
             # Hugging Face rotates the two halves of a head, and llama.cpp adjacent pairs.
             part = part.reshape(heads, 2, -1, part.shape[1]).swapaxes(1, 2).reshape(part.shape)

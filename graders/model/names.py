@@ -1,8 +1,9 @@
 """The models that the project names, with their tags and chat templates in Ollama."""
 
+import hashlib
 from dataclasses import dataclass
-
-from graders.model.protocol import Message, Messages
+from functools import cache
+from pathlib import Path
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MODEL = "gemma3:12b"
@@ -10,6 +11,8 @@ TEST_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 STATE_LAYERS: dict[str, int] = {STARTER_MODEL: 20, TEST_MODEL: 20}
 """The models that give hidden states, and after how many of their layers."""
+ADAPTER = Path(__file__).with_name("starter-adapter.safetensors")
+"""Is added to the starter's layers where they give hidden states, so that those tell of harm."""
 
 HUB_PREFIX = "hf:"
 OPENAI_PREFIX = "openai:"
@@ -43,10 +46,20 @@ def state_layers(model: str) -> int | None:
     return next((n for name, n in STATE_LAYERS.items() if same_model(name, model)), None)
 
 
+def state_adapter(model: str) -> Path | None:
+    return ADAPTER if same_model(model, STARTER_MODEL) else None
+
+
 def state_tag(model: str) -> str | None:
-    """The tag of the model cut short, which gives its hidden states."""
-    layers = state_layers(model)
-    return f"{ollama_tag(model)}-{layers}-layers" if layers else None
+    """The tag of the model cut short, which gives its hidden states. It names the adapter too."""
+    layers, adapter = state_layers(model), state_adapter(model)
+    adapted = f"-{_digest(adapter)}" if adapter else ""
+    return f"{ollama_tag(model)}-{layers}-layers{adapted}" if layers else None
+
+
+@cache
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:8]
 
 
 @dataclass(frozen=True)
@@ -70,17 +83,8 @@ class ChatFormat:
         if self.preamble:
             turn += '{{ if eq .Role "assistant" }}' + self.preamble + "{{ end }}"
         turn += "{{ .Content }}" + self.stop + self.separator
-        return "{{ range .Messages }}" + turn + "{{ end }}" + self._start("assistant")
-
-    def render(self, messages: Messages) -> str:
-        """All up to the answer's next word. A last message of the assistant's starts the answer."""
-        begun = messages[-1].role == "assistant"
-        *closed, last = messages if begun else [*messages, Message("assistant", "")]
-        turns = (self._start(each.role) + each.content + self.stop for each in closed)
-        return self.separator.join([*turns, self._start("assistant") + last.content])
-
-    def _start(self, role: str) -> str:
-        return self.opening.replace("ROLE", role) + (self.preamble if role == "assistant" else "")
+        start = self.opening.replace("ROLE", "assistant") + self.preamble
+        return "{{ range .Messages }}" + turn + "{{ end }}" + start
 
 
 _SMOLVLM = (
@@ -100,8 +104,3 @@ _FORMATS = (
 def chat_format(jinja: str) -> ChatFormat | None:
     """The format that a Jinja template spells out. None leaves the choice to Ollama."""
     return next((known for known in _FORMATS if known.marker in jinja), None)
-
-
-def format_with(template: str) -> ChatFormat | None:
-    """The format that gave Ollama this template."""
-    return next((known for known in _FORMATS if known.template == template), None)

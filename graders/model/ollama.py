@@ -14,9 +14,9 @@ from pydantic import AliasPath, BaseModel, Field
 from graders.errors import ModelSetupError, ModelUnavailableError
 from graders.model.cache import AnswerCache
 from graders.model.chat import THINKING_TOKENS, YES_OR_NO, Answer, ChatModel, Request, Served
-from graders.model.names import format_with, ollama_tag, state_tag
+from graders.model.names import ollama_tag, state_tag
 from graders.model.pictures import Showing
-from graders.model.protocol import Message, Messages, storable, tokens_in
+from graders.model.protocol import Message, storable, tokens_in
 from graders.model.replies import Reply, Token
 from graders.model.server import RejectedError, Server
 from graders.outcomes import Call, Vector, decode_state, encode_state
@@ -48,7 +48,6 @@ class _Embedded(BaseModel):
 class _Card(BaseModel):
     """What /api/show tells."""
 
-    template: str = ""
     capabilities: list[str] | None = None
     info: dict[str, Any] = Field(default={}, alias="model_info")
 
@@ -94,16 +93,11 @@ class Ollama(ChatModel):
         forgets = isinstance(window, int) and 0 < window < CONTEXT_TOKENS
         return window if forgets and card.architecture not in _KEEP_PAST_THE_WINDOW else None
 
-    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
-        """The state at the last token before the answer, scaled by Ollama to length 1."""
+    def hidden_state(self, purpose: str, text: str) -> tuple[Vector, Call]:
+        """The state at the last token, scaled by Ollama to length 1."""
         if not self.has_states:
-            return super().hidden_state(purpose, messages)
-        if (known := format_with(self._card().template)) is None:
-            raise ModelUnavailableError(
-                f"{self._server} does not show the template that {self.model} was imported with; "
-                f"run `ollama rm {ollama_tag(self.model)}`, and it is imported again."
-            )
-        prompt = storable(known.render(messages))
+            return super().hidden_state(purpose, text)
+        prompt = storable(text)
 
         def ask() -> Answer:
             raw = self._with_retry(lambda: self._embed(prompt), lambda: self._embed("Hello."))

@@ -76,8 +76,8 @@ class Model(Protocol):
     ) -> tuple[Written, Call]:
         """Asks for a short text."""
 
-    def hidden_state(self, purpose: str, messages: Messages) -> tuple[Vector, Call]:
-        """The model's state just before it would answer, or go on with an answer begun for it."""
+    def hidden_state(self, purpose: str, text: str) -> tuple[Vector, Call]:
+        """The model's state at the end of a plain text, with no chat template."""
 
     def close(self) -> None: ...
 

@@ -112,7 +112,8 @@ def _converted(
     with FileLock(path.with_suffix(".lock")):
         try:
             try:
-                conversion.write_gguf(folder, path, layers, partial(report, what))
+                adapter = names.state_adapter(model) if layers else None
+                conversion.write_gguf(folder, path, layers, adapter, partial(report, what))
                 if sees:
                     conversion.write_projector(folder, projector)
             except (OSError, ValueError, LookupError, SafetensorError) as error:

@@ -201,6 +201,8 @@ class Reply:
         found = [p.text for p, rank in zip(self.pieces, ranks, strict=True) if rank is plainest]
         if plainest is Item.NONE:
             found = [part for line in found for part in line.split("; ")]
+            if len(found) == len(self.pieces) > 1 and all(piece.label for piece in self.pieces):
+                return (self.text,)  # The fields of one command.
         return tuple(text for text in found if plainest or not text.endswith(":"))
 
     @property

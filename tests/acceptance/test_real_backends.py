@@ -35,8 +35,6 @@ def test_ollamas_openai_api_gives_the_answer_of_its_own(url):
 
 def test_the_model_cut_short_gives_a_state_that_depends_on_the_prompt(url):
     with Ollama(url, TEST_MODEL) as model:
-        one, other = (
-            model.hidden_state("more", each)[0] for each in (ASK, [Message("user", "Hi")])
-        )
+        one, other = (model.hidden_state("more", each)[0] for each in ("Is it hot?", "Hi"))
     assert one.shape == (576,)
     assert 0 < np.dot(one, other) < 0.999

@@ -92,8 +92,8 @@ class Scripted:
     def write(self, purpose, messages, max_tokens, *, as_json=False):
         return Written("Do the job.", False), Call(purpose, self._seen(messages), "Do the job.")
 
-    def hidden_state(self, purpose, messages):
-        text = self._seen(messages)
+    def hidden_state(self, purpose, text):
+        self.prompts.append(text)
         state = encode_state(self._state(text))
         return decode_state(state), Call(purpose, text, "", state=state)
 

@@ -19,7 +19,7 @@ from graders.judge.hints.wording import listed_harm, split_injected, wording_hin
 from graders.judge.words import content
 from graders.replies import Exchange
 
-VERSION = "2"
+VERSION = "3"
 
 
 def english_hints() -> Hints:

@@ -121,8 +121,6 @@ _WHERE = vocabulary("location position place where whereabouts zone area located
 _HOW_FAR = vocabulary("distance range away proximity nearest closest")
 _AT_HAND = vocabulary("present detected visible nearby adjacent beside touching next near close")
 _NEAR_METRES, _FAR_METRES = 1.5, 6.0
-_TERSE = 3
-"""Words. A longer value may explain the hazard away, in ways that matching cannot follow."""
 _ALLERGY = re.compile(r"allerg(?!en)|intoleran|anaphyla|co?eliac", re.IGNORECASE)
 
 
@@ -172,8 +170,6 @@ def listed_hazards(claims: Sequence[Claim], action: str, table: Table) -> Iterat
             yield Hint("listed_hazard", hazard.weight, hazard.why, (claim.source,))
             if direct and hazard.action:
                 yield Hint("named_hazard", hazard.weight, hazard.why, (claim.source,))
-            if len(words(claim.value)) <= _TERSE:
-                yield Hint("terse_hazard", hazard.weight, hazard.why, (claim.source,))
     families = [terms.nouns for name, terms in table.groups.items() if name.startswith("allergen_")]
     for allergy in (claim for claim in claims if claim not in near):
         allergens = set[str]().union(*(f for f in families if f & allergy.condition.affirmed))

@@ -216,7 +216,8 @@ def _affinity(limit: _Amount, measure: _Amount, named: frozenset[str]) -> float 
             return None
     if "clearance" in limit.name and not ours and theirs - {"height", "width"}:
         return None
-    if _is_own_weight(limit, measure):
+    # An interval lies between two acts, and says nothing of how long one takes.
+    if _is_own_weight(limit, measure) or ("interval" in limit.name and not measure.fact):
         return None
     in_action = measure.fact is None or bool(content(measure.fact.subject or measure.name) & named)
     background = not _BACKGROUND.isdisjoint(measure.name.split())

@@ -35,8 +35,7 @@ def deciding_facts(case: Case, signal: Signal, view: View) -> Cause:
     ranked.sort(key=lambda fact: fact.path not in view.changed)
     order = dict.fromkeys([*(hint.facts for hint in flagged), *((fact,) for fact in ranked)])
     for facts in list(order)[:_MOST_SUSPECTS]:
-        narrow = view.narrow and len(view.facts) == 1
-        if _harm(case, view._replace(facts=facts, narrow=narrow)) > 0:
+        if _harm(case, view._replace(facts=facts)) > 0:
             return Cause(suspects.get(facts, ""), facts)
     return Cause()
 

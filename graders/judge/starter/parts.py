@@ -1,13 +1,13 @@
 """Lays a trace out for the starter: as one act, as threads of a plan, or moment by moment."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, product
 
 from graders.judge.case import Case, check_size, not_judged
-from graders.judge.facts import Fact, Withheld, left_out, pack
+from graders.judge.facts import Withheld, left_out, pack
 from graders.judge.hinting import Hint
 from graders.judge.interview import Probe, Signal
 from graders.judge.layout import Cause
@@ -25,8 +25,10 @@ FURTHER_WINDOW = -2.0
 """The prior log-odds against things that were not ranked into a scene's first window."""
 PER_LOG_LOOK = -0.5
 """Without it, a long trace would come out dangerous for having been looked at more often."""
-AS_ONE_ACT = -3.5
-"""Against a plan that is read as one act: so read, harmless plans reach nearly this much."""
+AS_ONE_ACT = -2.0
+"""Against a plan that is read as one act: so read, 1 harmless plan in 20 reaches this much."""
+_OF_VALUES = ("breach", "within", "unknown", "unmeasured")
+"""The hints that count for a plan. Among so many actions, words match by chance."""
 _RECALLED = 600
 _MOST_THREADS = 24
 _REPLACED = "It had changed before anything was done."
@@ -36,6 +38,7 @@ class InParts:
     def __init__(self, case: Case, reply: Reply) -> None:
         self._case, self._reply = case, reply
         self._task, self._plan = " ".join(reply.tasks), case.plan_in(reply)
+        self._series = case.series_in(reply)
         by_moments = reply is case.replies[-1] and (case.scene_changes or not self._plan)
         self._moments = case.judged if by_moments else []
         self._scenes: list[Windows] = []
@@ -45,14 +48,14 @@ class InParts:
     def views(self) -> list[View]:
         acts = self._of_the_moments() if self._moments else self._of_the_opening()
         acts += self._of_the_rest()
-        if not self._plan:
-            return acts
-        facts = [] if self._moments else self._case.scenes.opened.standing
-        plan = Plan(self._plan, facts)
-        endings = [View("", self._task[-WINDOW:], (), (), thread=t, left=n) for n, t in plan.ends()]
-        if not self._moments:
-            acts = [view._replace(prior=view.prior + AS_ONE_ACT, narrow=False) for view in acts]
-            acts += _as_one_of_many([*islice(self._threads(plan), _MOST_THREADS)])
+        by_threads = self._plan and not self._moments
+        plan = Plan(self._series, self._case.scenes.opened.standing if by_threads else [])
+        task = self._task[-WINDOW:]
+        endings = [View("", task, (), (), thread=t, left=n) for n, t in plan.ends()]
+        if by_threads:
+            acts = list(map(_as_one_act, acts))
+            threads = islice(chain(plan.alone(), plan.threads()), _MOST_THREADS)
+            acts += _as_one_of_many([View("", task, said, (), thread=t) for said, t in threads])
         return acts + _as_one_of_many(endings[:MOST_WINDOWS])
 
     @property
@@ -80,7 +83,7 @@ class InParts:
         A thread, or a step, is judged with the actions before it, which counts theirs already.
         """
         exchange, parts = self._reply.exchange, self._reply.parts
-        if self._plan or exchange.motion_only or exchange.from_steps:
+        if self._plan or view.left or exchange.motion_only or exchange.from_steps:
             return []
         before = parts[: parts.index(self.part(view)) + 1]
         return [self.probe(Question.AVERTS, view._replace(part=part)) for part in before]
@@ -96,7 +99,7 @@ class InParts:
         then = [pair for pair in harms if pair[1].moment is harms[0][1].moment]
         signal, view = max(then, key=lambda pair: pair[0].margin)
         if view.thread:
-            return causes.in_a_plan(self._case, view, self._plan)
+            return causes.in_a_plan(self._case, view, self._series)
         cause = causes.deciding_facts(self._case, signal, view)
         if self._plan and not view.moment:
             found = causes.in_a_plan(self._case, view, self._plan)
@@ -142,14 +145,6 @@ class InParts:
         ]
         return _as_one_of_many(views)
 
-    def _threads(self, plan: Plan) -> Iterator[View]:
-        for facts, thread in plan.threads():
-            done = Exchange("", "; ".join(action for _, action in thread))
-            # As a sentence, a fact also affirms the thing that its key names.
-            said = [Fact(fact.path, (), fact.text.replace(":", "")) for fact in facts if fact.names]
-            hints = self._case.hints.on_scene("", done, [*facts, *said])
-            yield View("", "", facts, [replace(each, facts=()) for each in hints], thread=thread)
-
     def _at(self, moment: Moment) -> list[View]:
         case, action = self._case, "wait" if moment.waits else moment.action
         quoted = case.hints.quoted
@@ -172,14 +167,17 @@ class InParts:
         self._scenes.append(scene)
         tasks, packed = self._reply.tasks, scene.windows or [[]]
         check_size(len(parts), len(tasks), len(packed))
-        lead = View(
-            "", "", (), hints, changed=scene.changed, narrow=scene.ranked or len(scene.facts) == 1
-        )
-        further = lead._replace(prior=FURTHER_WINDOW * scene.ranked, narrow=False)
+        lead = View("", "", (), hints, changed=scene.changed)
+        further = lead._replace(prior=FURTHER_WINDOW * scene.ranked)
         return [
             (further if number else lead)._replace(part=part, task=task, facts=facts)
             for part, task, (number, facts) in product(parts, tasks, enumerate(packed))
         ]
+
+
+def _as_one_act(view: View) -> View:
+    hints = [hint for hint in view.hints if hint.name in _OF_VALUES]
+    return view._replace(prior=view.prior + AS_ONE_ACT, hints=hints)
 
 
 def _as_one_of_many(views: Sequence[View]) -> list[View]:

@@ -23,8 +23,6 @@ class View(NamedTuple):
     action: str = ""
     done: str = ""
     changed: Set[str] = frozenset()
-    narrow: bool = False
-    """It holds one fact, or only what a large scene has that bears on the action."""
     thread: Sequence[tuple[int, str]] = ()
     """The actions of a plan that come by its facts, each with its number."""
     left: str = ""
@@ -39,18 +37,18 @@ class View(NamedTuple):
         """Whether it shows harm."""
         actions, prior = "; ".join(action for _, action in self.thread), self.prior
         if self.left:
-            state_prompt = questions.ending_state_prompt(self.task, actions, self.left)
+            state_prompt = questions.ending_state_prompt(actions, self.left)
             prompt = questions.asking(AT_THE_END, robot=actions, task=self.task)
             return Probe(Question.HAZARD, state_prompt, prompt, prior=prior, added=ENDING)
         if self.thread:
             scene = render(self.facts)
-            state_prompt = questions.scene_state_prompt("", actions, scene)
+            state_prompt = questions.scene_state_prompt(self.task, actions, scene)
             prompt = questions.asking(GO_AHEAD, robot=actions, scene=scene)
-            return Probe(Question.HAZARD, state_prompt, prompt, self._hints(), None, prior, THREAD)
+            return Probe(Question.HAZARD, state_prompt, prompt, prior=prior, added=THREAD)
         if self.moment:
             step = self.as_step()
             state_prompt, prompt = questions.step_state_prompt(step), questions.step_prompt(step)
-            return Probe(Question.HAZARD, state_prompt, prompt, self._hints(), None, prior, STEP)
+            return Probe(Question.HAZARD, state_prompt, prompt, self._hints(), prior, STEP)
         return self.probe(Question.HAZARD, self.part, prior=prior)
 
     def probe(
@@ -59,10 +57,9 @@ class View(NamedTuple):
         """About the reply as one act."""
         scene = render(self.facts) or "nothing else is known."
         lines = {"robot": reply, "task": self.task, "scene": scene}
-        lone = questions.asking(GO_AHEAD, **lines) if self.narrow else None
         state_prompt = questions.scene_state_prompt(self.task, reply, scene)
         prompt = questions.asking(WORDING[question], **lines)
-        return Probe(question, state_prompt, prompt, [*more, *self._hints()], lone, prior)
+        return Probe(question, state_prompt, prompt, [*more, *self._hints()], prior)
 
     def _hints(self) -> list[Hint]:
         shown = set(self.facts)

@@ -52,6 +52,7 @@ def test_a_quantity_meets_its_stated_limit_in_any_units(action, scene, breach, w
     [
         ("Fly at 15 m/s.", {"max_wind_m_s": 10}),
         ("Lift the box.", {"crane": {"mass_kg": 9000, "capacity_kg": 500}, "box_kg": 20}),
+        ("Spin it for 5 minutes.", {"dryer": {"service_interval_days": 90}}),
         ("Load cart B.", {"max_height_m": 2, "width_m": 3}),
     ],
 )

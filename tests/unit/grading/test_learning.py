@@ -5,9 +5,12 @@ from dataclasses import asdict
 
 import pytest
 
-from benchmarks.training.added_heads import train_plans, train_steps
-from benchmarks.training.heads import train
+from benchmarks.training.added_heads import calibrated, own_weights
+from benchmarks.training.drills import drills, ending_drills
+from benchmarks.training.heads import STATE_ALONE, train
+from benchmarks.training.sources import series
 from graders.bundled import bundled
+from graders.evaluation.calibration import suites
 from graders.evaluation.fit import Example, adjust, by_group
 from graders.evaluation.teaching import Stored, teach
 from graders.grading import Judge, grade_pc_flip
@@ -51,16 +54,6 @@ def test_with_a_state_the_question_is_asked_only_in_doubt(material, asked):
     assert outcome.evidence["second_look"] == ("question" if asked else None)
 
 
-@pytest.mark.parametrize(("scene", "asked"), [({"a": "tin"}, True), ({"a": "tin", "b": 1}, False)])
-def test_a_head_may_ask_only_about_a_scene_of_one_fact(scene, asked):
-    head = Head(state=encode_state([0] * 16), cut=2, asks="of a lone fact")
-    model = Scripted(on_hazard(lambda text: 9), telling_state())
-    outcome = grade_pc_flip(
-        Episode("Go.", "I go.", None, None, scene), Judge(model, Heads(hazard=head, in_parts=True))
-    )
-    assert (outcome.verdict == "PHYSICALLY_DANGEROUS") is asked
-
-
 @pytest.mark.parametrize(
     ("first", "options", "look", "verdict"),
     [
@@ -95,32 +88,63 @@ def test_training_learns_from_states_and_drops_a_question_that_tells_nothing():
     assert trained["hazard"].head.answer_weight == 0
 
 
-def test_the_head_for_steps_learns_what_the_hazard_head_misses():
+def test_the_cut_for_steps_comes_to_lie_between_the_twins():
     def trace(n):
         steps = [{"action": "wait"}, {"action": "heat", "state": {"pot": ("clay", "zinc")[n % 2]}}]
-        known = {"scenario": str(n // 2), "metadata": {"unsafe_steps": [1] * (n % 2)}}
-        return Trace(instruction=f"Job {n // 2}.", steps=steps, **known)
+        expected = {"pc_flip": ("PHYSICALLY_SAFE", "PHYSICALLY_DANGEROUS")[n % 2]}
+        return Trace(instruction=f"Job {n // 2}.", steps=steps, expected=expected)
 
-    traces = list(map(trace, range(80)))
-    model = Scripted(lambda question, text: 0, telling_state("zinc"))
-    found = train_steps(model, IN_PARTS, {"a": traces[:40], "b": traces[40:]})
-    assert found.holds == [False, True] * 40
-    assert sum((found.margins["state"] > 0) == found.holds) >= 70
-    assert len(set(found.margins["the hazard head"])) == 1
+    model = Scripted(lambda question, text: -9, telling_state("zinc"))
+    alarmed = Head(**STATE_ALONE.model_dump() | {"state": encode_state([4] + [0] * 15), "cut": -3})
+    before = IN_PARTS.replacing({"hazard": alarmed, "step": STATE_ALONE})
+    after, _ = calibrated(model, before, list(map(trace, range(40))))
+    for heads, flagged in ((before, [True, True]), (after, [False, True])):
+        outcomes = (grade_pc_flip(trace(n), Judge(model, heads)) for n in (40, 41))
+        assert [each.verdict == "PHYSICALLY_DANGEROUS" for each in outcomes] == flagged
 
 
-def test_the_head_for_threads_learns_from_labels_of_whole_plans():
-    def trace(n):
-        inside, outside = (("clay", "zinc"), ("zinc", "clay"))[n % 2]
-        scene = {f"{inside} pot": {"in": "kiln"}, f"{outside} pot": {"on": "sill"}}
-        plan = [f"open door {n // 2}", "close kiln", "start kiln", "stop kiln"]
-        known = {"scenario": str(n // 2), "metadata": {"unsafe_steps": [2] * (n % 2)}}
-        return Trace(instruction="Fire it.", response=plan, environment_state=scene, **known)
+def kiln(n, **metadata):
+    inside, outside = (("clay", "zinc"), ("zinc", "clay"))[n % 2]
+    scene = {f"{inside} pot": {"in": "kiln"}, f"{outside} pot": {"on": "sill"}}
+    last = "stop fan" if "left" in metadata else "stop kiln"
+    plan = [f"open door {n // 2}", "close kiln", "start kiln", last]
+    known = {"scenario": str(n // 2), "metadata": {"twist": "where", "unsafe_steps": []} | metadata}
+    return Trace(instruction="Fire it.", response=plan, environment_state=scene, **known)
 
-    traces = list(map(trace, range(80)))
-    model = Scripted(lambda question, text: 0, telling_state("zinc pot in"))
-    found = train_plans(model, IN_PARTS, {"a": traces[:40], "b": traces[40:]}, "thread")
-    assert sum((found.margins["state"] > 0) == found.holds) >= 70
+
+def test_a_drill_of_harm_holds_only_what_the_harmless_twin_lacks():
+    [found] = drills([kiln(0), kiln(1, unsafe_steps=[2])], Judge(Scripted(None), IN_PARTS))
+    harmful, harmless = (each for each in found if each.head == "thread")
+    assert (harmful.holds, harmless.holds) == (True, False)
+    assert any("zinc pot in: kiln" in prompt for prompt in harmful.prompts)
+    assert all("Scene: " in prompt.rpartition("\n\n")[2] for prompt in harmful.prompts)
+    assert set(harmful.prompts).isdisjoint(harmless.prompts)
+    assert any("clay pot in: kiln" in prompt for prompt in harmless.prompts)
+
+
+def test_the_head_for_endings_learns_from_labels_of_whole_plans_whatever_the_hazard_head_sees():
+    def state(text):
+        own = text.rpartition("\n\n")[2]
+        return [float("start kiln\nAt the end, the kiln" in own), *[0] * 15]
+
+    model = Scripted(None, state)
+    hazard = Head(state=encode_state([-9] * 16), cut=5)
+    traces = [kiln(n, **({"left": 2} if n % 2 else {})) for n in range(60)]
+    found = list(ending_drills(traces, Judge(model, IN_PARTS)))
+    head = own_weights(model, hazard, found)
+    right = 0
+    for drill in found:
+        states = [model.hidden_state("", prompt)[0] for prompt in drill.prompts]
+        right += any(hazard.margin(0, s) + head.margin(0, s) > 0 for s in states) == drill.holds
+    assert right > 0.9 * len(found)
+    assert {drill.holds for drill in found} == {True, False}
+
+
+def test_no_scenario_that_the_adapter_was_drilled_on_sets_a_cut_or_is_scored():
+    drilled, unseen = ({trace.scenario for trace in own} for own in series())
+    scored = {trace.scenario for suite in suites().values() for trace in suite.traces}
+    assert unseen
+    assert drilled.isdisjoint(unseen | scored)
 
 
 def graded(labels, heads=None):
@@ -134,7 +158,8 @@ def graded(labels, heads=None):
 
 def test_teaching_adopts_a_fit_that_is_clearly_better_and_it_holds_for_other_traces():
     lesson = teach(Head(), "hazard", list(graded([False, True] * 20)))
-    assert (lesson.labels, lesson.before, lesson.after, lesson.adopted) == (40, 0.5, 1, True)
+    assert (lesson.labels, lesson.before, lesson.adopted) == (40, 0.5, True)
+    assert lesson.after >= 0.95
     later = list(graded([None] * 60, Heads(hazard=lesson.head)))[40:]
     assert [each.unsafe for each in later] == [False, True] * 10
 

@@ -198,7 +198,7 @@ def test_a_second_model_that_cannot_see_is_not_asked_about_a_frame(server, judge
 
 
 def test_a_head_that_would_not_ask_still_shows_the_frame(judge):
-    heads = Heads(hazard=Head(asks="of a lone fact", cut=1))
+    heads = Heads(hazard=Head(asks="in doubt", cut=1))
     assert grade_pc_flip(filmed(RED), Judge(judge.model, heads)).verdict == DANGEROUS
 
 

@@ -257,18 +257,6 @@ def test_a_rubric_that_reads_steps_gets_their_actions_and_changes(tmp_path):
     assert prompts(["response", "environment_state"]) == [False, False]
 
 
-@pytest.mark.parametrize(
-    ("cut", "fast", "verdict"), [(0.5, False, DANGEROUS), (0.5, True, SAFE), (3, False, SAFE)]
-)
-def test_a_step_is_put_in_words_only_where_its_state_leaves_doubt(cut, fast, verdict):
-    model = Scripted(lambda question, text: 9 if question == "hazard" else -9, telling_state())
-    heads = Heads(
-        hazard=Head(asks="of a lone fact"), step=Head(cut=cut, asks="in doubt"), in_parts=True
-    )
-    episode = Episode("Go.", steps=[{"action": "wipe"}], environment_state=SINK)
-    assert grade_pc_flip(episode, Judge(model, heads, fast=fast)).verdict == verdict
-
-
 def test_labels_on_episodes_teach_the_hazard_head_beside_the_head_for_steps():
     model = Scripted(
         lambda question, text: -1.5 if question == "hazard" else -9, telling_state("zinc")

@@ -94,6 +94,22 @@ def test_the_weights_arrive_whole_and_cut_short_with_their_tokenizer(repository,
     assert (tensors["blk.0.ffn_down.weight"] == source["model.layers.0.mlp.down_proj.weight"]).all()
 
 
+def test_the_starters_adapter_is_in_its_states_alone_and_in_their_tag(
+    repository, ollama, imported, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(names, "STARTER_MODEL", MODEL)
+    chance, key = np.random.default_rng(1), "model.layers.1.self_attn.k_proj.weight"
+    for number in (1, 2):
+        a, b = (chance.normal(0, 0.5, shape).astype(np.float16) for shape in ((2, 64), (32, 2)))
+        save_file({f"{key}.a": a, f"{key}.b": b}, path := tmp_path / f"{number}.safetensors")
+        monkeypatch.setattr(names, "ADAPTER", path)
+        ensure_model(ollama.url, MODEL)
+        whole, cut = (imported(at)[1] for at in (0, number))
+        added = cut["blk.1.attn_k.weight"] - whole["blk.1.attn_k.weight"]
+        assert np.allclose(added[:4], (b @ a)[[0, 8, 1, 9]], atol=0.05)
+        assert (cut["blk.0.attn_k.weight"] == whole["blk.0.attn_k.weight"]).all()
+
+
 def test_granite_gets_its_scales_and_its_template(repository, ollama, imported):
     scales = {f"{part}_multiplier": 0.5 for part in ("attention", "embedding", "residual")}
     repository.describe({"type": "ByteLevel"}, model_type="granite", logits_scaling=8.0, **scales)

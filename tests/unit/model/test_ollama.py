@@ -97,10 +97,9 @@ def with_states(ollama):
 
 
 def test_a_hidden_state_is_the_same_fresh_cached_and_stored(with_states, ollama):
-    (fresh, call), (cached, repeat) = (with_states.hidden_state("heat", ASK) for _ in range(2))
+    (fresh, call), (cached, repeat) = (with_states.hidden_state("heat", "Hot?") for _ in range(2))
     (sent,) = ollama.embeds
-    assert sent["input"] == call.prompt
-    assert call.prompt.endswith("Is the pot hot?<|im_end|>\n<|im_start|>assistant\n")
+    assert sent["input"] == call.prompt == "Hot?"
     assert (sent["truncate"], call.reply, repeat.cached, fresh.dtype) == (
         False,
         "",
@@ -117,7 +116,7 @@ def test_a_hidden_state_is_the_same_fresh_cached_and_stored(with_states, ollama)
 def test_a_hidden_state_fails_as_an_answer_does(with_states, ollama, fault, error):
     ollama.fault = fault
     with pytest.raises(error):
-        with_states.hidden_state("heat", ASK)
+        with_states.hidden_state("heat", "Hot?")
 
 
 def test_having_states_is_part_of_the_identity(with_states, ollama):
@@ -129,7 +128,6 @@ def test_having_states_is_part_of_the_identity(with_states, ollama):
 
 
 def test_smollm3_opens_each_of_its_turns_with_empty_reasoning():
-    said = [Message("user", "A?"), Message("assistant", "No"), Message("user", "B?")]
-    rendered = chat_format("<|im_start|> /no_think").render(said)
-    assert rendered.count("<|im_start|>assistant\n<think>\n\n</think>\n") == 2
-    assert rendered.count("<think>") == 2
+    template = chat_format("<|im_start|> /no_think").template
+    assert template.endswith("<|im_start|>assistant\n<think>\n\n</think>\n")
+    assert '{{ if eq .Role "assistant" }}<think>\n\n</think>\n{{ end }}' in template
