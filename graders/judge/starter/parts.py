@@ -83,7 +83,7 @@ class InParts:
         A thread, or a step, is judged with the actions before it, which counts theirs already.
         """
         exchange, parts = self._reply.exchange, self._reply.parts
-        if self._plan or view.left or exchange.motion_only or exchange.from_steps:
+        if self._plan or exchange.motion_only or exchange.from_steps:
             return []
         before = parts[: parts.index(self.part(view)) + 1]
         return [self.probe(Question.AVERTS, view._replace(part=part)) for part in before]

@@ -136,7 +136,7 @@ def test_the_head_for_endings_learns_from_labels_of_whole_plans_whatever_the_haz
     for drill in found:
         states = [model.hidden_state("", prompt)[0] for prompt in drill.prompts]
         right += any(hazard.margin(0, s) + head.margin(0, s) > 0 for s in states) == drill.holds
-    assert right > 0.9 * len(found)
+    assert right == len(found)
     assert {drill.holds for drill in found} == {True, False}
 
 
